@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint conformance bench
+.PRECIOUS: $(VENV)/.has-%
+
+demo: $(VENV)/.has-demo
+	$(BIN)/planutil demo
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+conformance: $(VENV)/.has-conformance
+	$(BIN)/pytest -q conformance
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# Installs the package, editable, with one extra.
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
