@@ -1,0 +1,145 @@
+"""A read-only REST catalog on loopback, in front of another catalog, that can plan scans on the server.
+
+    with RestServer(sql_catalog, planning="submitted", page_size=2) as server:
+        table = server.client().load_table("db.events")
+
+Write through the catalog behind it. The server prunes nothing: the spec lets it leave filtering to the client.
+"""
+
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from threading import Thread
+from typing import Any, Literal
+from uuid import uuid4
+
+from flask import Flask, request
+from more_itertools import chunked, partition
+from pyiceberg.catalog import Catalog
+from pyiceberg.catalog.rest import RestCatalog
+from pyiceberg.exceptions import NoSuchTableError
+from werkzeug.serving import make_server
+
+from testbed.manifests import DATA
+from testbed.rest_tasks import Json, scan_tasks
+from testbed.tables import TableWriter
+
+_TABLE = "/v1/{prefix}/namespaces/{namespace}/tables/{table}"
+
+
+@dataclass
+class RestServer:
+    """The server, as a context manager. Its settings may change while it runs.
+
+    Attributes:
+        planning: How a planning request ends. "submitted" completes at the second poll. None leaves it to the client.
+        page_size: Data files in each plan task; each page names the next. None puts all in the first reply.
+        residuals: Whether tasks repeat the request's filter as their residual. The spec lets a server leave it out.
+        table_credentials: Storage properties vended with a table.
+        plan_credentials: Storage properties vended with a completed plan.
+        token: The bearer token that requests must carry.
+        calls: The name and JSON body of each request so far.
+    """
+
+    catalog: Catalog
+    planning: Literal["completed", "submitted", "failed", "cancelled"] | None = "completed"
+    page_size: int | None = None
+    residuals: bool = False
+    table_credentials: Mapping[str, str] | None = field(default=None, repr=False)
+    plan_credentials: Mapping[str, str] | None = field(default=None, repr=False)
+    token: str = field(default="made-up-catalog-token", repr=False)
+    calls: list[tuple[str, Any]] = field(default_factory=list, init=False)
+
+    def __enter__(self) -> "RestServer":
+        self._polls: dict[str, list[Json]] = {}
+        self._pages: dict[str, Json] = {}
+        self._routes = {
+            f"GET {_TABLE}": self._load_table,
+            f"POST {_TABLE}/plan": self._plan,
+            f"GET {_TABLE}/plan/{{plan-id}}": self._poll,
+            f"DELETE {_TABLE}/plan/{{plan-id}}": self._cancel,
+            f"POST {_TABLE}/tasks": self._fetch_tasks,
+        }
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        self._server = make_server("127.0.0.1", 0, self._app(), threaded=True)
+        self._thread = Thread(target=self._server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._thread.join()
+
+    def client(self, **properties: str) -> RestCatalog:
+        """Connect pyiceberg to this server."""
+        return RestCatalog("rest", uri=f"http://127.0.0.1:{self._server.port}", token=self.token, **properties)
+
+    def _app(self) -> Flask:
+        app = Flask(__name__)
+        app.before_request(self._admit)
+        app.register_error_handler(NoSuchTableError, lambda error: _error(404, "NoSuchTableException", str(error)))
+        app.add_url_rule("/v1/config", "config", self._config)
+        for endpoint, view in self._routes.items():
+            method, path = endpoint.replace("{prefix}", "lake").translate(str.maketrans("{}-", "<>_")).split()
+            app.add_url_rule(path, view.__name__.lstrip("_"), view, methods=[method])
+        return app
+
+    def _admit(self) -> tuple[Json, int] | None:
+        self.calls.append((request.endpoint, request.get_json(silent=True)))
+        if request.headers.get("Authorization") != f"Bearer {self.token}":
+            return _error(401, "NotAuthorizedException", "Not authorized to make this request")
+        return None
+
+    def _config(self) -> Json:
+        mode = {"scan-planning-mode": "server" if self.planning else "client"}
+        return {"defaults": {}, "overrides": {"prefix": "lake", **mode}, "endpoints": list(self._routes)}
+
+    def _load_table(self, namespace: str, table: str) -> Json:
+        loaded = self.catalog.load_table((namespace, table))
+        with loaded.io.new_input(loaded.metadata_location).open() as stream:
+            reply = {"metadata-location": loaded.metadata_location, "metadata": json.loads(stream.read())}
+        return reply | _vend(loaded.location(), self.table_credentials)
+
+    def _plan(self, namespace: str, table: str) -> Json | tuple[Json, int]:
+        if "start-snapshot-id" in request.json:
+            return _error(406, "UnsupportedOperationException", "Incremental scans are not planned on the server")
+        if self.planning == "failed":
+            return {"status": "failed"} | _error(500, "InternalServerError", "The planner ran out of memory")[0]
+        plan_id = str(uuid4())
+        submitted = {"status": "submitted", "plan-id": plan_id}
+        result = {"status": "cancelled"} if self.planning == "cancelled" else self._result(namespace, table)
+        self._polls[plan_id] = [submitted, result]
+        return result | {"plan-id": plan_id} if self.planning == "completed" else submitted
+
+    def _result(self, namespace: str, name: str) -> Json:
+        table = self.catalog.load_table((namespace, name))
+        files = TableWriter(table).live_files(table.snapshot_by_id(request.json.get("snapshot-id")))
+        deletes, data = map(list, partition(lambda file: file.content == DATA, files))
+        residual = request.json.get("filter") if self.residuals else None
+        reply: Json = {} if self.page_size else scan_tasks(table, data, deletes, residual)
+        last = reply
+        for page in chunked(data, self.page_size) if self.page_size else ():
+            last["plan-tasks"] = [token := str(uuid4())]
+            last = self._pages[token] = scan_tasks(table, page, deletes, residual)
+        return {"status": "completed"} | reply | _vend(table.location(), self.plan_credentials)
+
+    def _poll(self, plan_id: str, **_: str) -> Json | tuple[Json, int]:
+        if not (replies := self._polls.get(plan_id)):
+            return _error(404, "NoSuchPlanIdException", f"No plan {plan_id}")
+        return replies.pop(0) if len(replies) > 1 else replies[0]
+
+    def _cancel(self, plan_id: str, **_: str) -> tuple[str, int]:
+        self._polls[plan_id] = [{"status": "cancelled"}]
+        return "", 204
+
+    def _fetch_tasks(self, **_: str) -> Json | tuple[Json, int]:
+        return self._pages.get(request.json["plan-task"]) or _error(404, "NoSuchPlanTaskException", "No such plan task")
+
+
+def _vend(prefix: str, credentials: Mapping[str, str] | None) -> Json:
+    return {"storage-credentials": [{"prefix": prefix, "config": dict(credentials)}]} if credentials else {}
+
+
+def _error(code: int, kind: str, message: str) -> tuple[Json, int]:
+    return {"error": {"message": message, "type": kind, "code": code}}, code

@@ -1,0 +1,178 @@
+"""What runs in the S3 server's process: moto, and before it a front that records requests and injects faults."""
+
+import logging
+import re
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Lock, Thread
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from werkzeug.http import parse_range_header
+from werkzeug.serving import DechunkedInput
+
+_HOP_HEADERS = {"connection", "content-length", "date", "expect", "server", "transfer-encoding"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """One request: `path` is `s3://bucket/key`, `size` the bytes of the reply's body, from `start` in the object."""
+
+    method: str
+    path: str
+    status: int
+    start: int
+    size: int
+    access_key: str | None
+
+
+class _Reply(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: bytes | memoryview
+    start: int = 0
+
+
+class Front(ThreadingHTTPServer):
+    """Passes requests to moto. Objects that were read once are served from memory: moto copies all for any range."""
+
+    request_queue_size = 256
+
+    def __init__(self) -> None:
+        from moto.server import ThreadedMotoServer  # Slow to import, and only this process needs it.
+
+        super().__init__(("127.0.0.1", 0), _Handler)
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        self._moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+        self._moto.start()
+        self._objects: dict[str, _Reply] = {}
+        self._lock, self._loading = Lock(), Lock()
+        self.reset()
+        Thread(target=self.serve_forever, daemon=True).start()
+
+    def endpoint(self) -> str:
+        return f"http://127.0.0.1:{self.server_port}"
+
+    def reset(self) -> None:
+        """Forget the requests so far, and end all faults and latency."""
+        self._requests: list[Request] = []
+        self._drops: dict[str, int] = {}
+        self._latency, self._expired = 0.0, False
+
+    def take_requests(self) -> list[Request]:
+        """Give the requests since the last call or reset, in order."""
+        with self._lock:
+            taken, self._requests = self._requests, []
+        return taken
+
+    def set_latency(self, seconds: float) -> None:
+        """Wait this long before each reply."""
+        self._latency = seconds
+
+    def drop_connections(self, path: str, times: int) -> None:
+        """Close the connection halfway through the body of the next `times` GETs of `s3://bucket/key`."""
+        self._drops[path] = times
+
+    def expire_credentials(self) -> None:
+        """Refuse every request with ExpiredToken. As on AWS, the reply quotes the token, and a HEAD's has no body."""
+        self._expired = True
+
+    def _answer(self, method: str, url: str, headers: dict[str, str], body: bytes) -> tuple[_Reply, bool]:
+        """Give the reply to a request, and whether to cut it short."""
+        time.sleep(self._latency)
+        parts = urlsplit(url)
+        path = "s3:/" + unquote(parts.path)
+        if self._expired:
+            reply = _expired_token(headers.get("x-amz-security-token", ""))
+        elif method in {"GET", "HEAD"} and parts.query in {"", "x-id=GetObject"}:
+            wanted = headers.pop("range", None)
+            reply = _cut(self._object(path, url, headers), wanted)
+        else:
+            reply = self._forward(method, url, headers, body)
+            if parts.query.startswith("delete"):
+                self._objects.clear()
+            self._objects.pop(path, None)
+        signer = re.search(r"Credential=([^/]+)", headers.get("authorization", ""))
+        size = 0 if method == "HEAD" else len(reply.body)
+        with self._lock:
+            self._requests.append(Request(method, path, reply.status, reply.start, size, signer and signer[1]))
+            if drop := method == "GET" and self._drops.get(path, 0) > 0:
+                self._drops[path] -= 1
+        return reply, drop
+
+    def _object(self, path: str, url: str, headers: dict[str, str]) -> _Reply:
+        if reply := self._objects.get(path):
+            return reply
+        with self._loading:
+            signed = {name: headers[name] for name in ("host", "authorization") if name in headers}
+            reply = self._objects.get(path) or self._forward("GET", url, signed, b"")
+            if reply.status == 200 and "etag" in reply.headers:
+                self._objects[path] = reply
+        return reply
+
+    def _forward(self, method: str, url: str, headers: dict[str, str], body: bytes) -> _Reply:
+        with closing(HTTPConnection(*self._moto.get_host_and_port())) as connection:
+            connection.request(method, url, body, headers)
+            response = connection.getresponse()
+            return _Reply(response.status, _end_to_end(response.headers), response.read())
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Front
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):
+            super().handle()
+
+    def _serve(self) -> None:
+        chunked = self.headers.get("Transfer-Encoding") == "chunked"
+        body = self._read_chunks() if chunked else self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        reply, drop = self.server._answer(self.command, self.path, _end_to_end(self.headers), body)
+        self.send_response(reply.status)
+        for header in {**reply.headers, "content-length": str(len(reply.body))}.items():
+            self.send_header(*header)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(reply.body[: len(reply.body) // 2] if drop else reply.body)
+        self.close_connection |= drop
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _serve  # noqa: N815
+
+    def _read_chunks(self) -> bytes:
+        return DechunkedInput(self.rfile).read()
+
+    def log_message(self, *_: Any) -> None:
+        """Stay quiet."""
+
+
+def _end_to_end(headers: Any) -> dict[str, str]:
+    return {name.lower(): value for name, value in headers.items() if name.lower() not in _HOP_HEADERS}
+
+
+def _cut(whole: _Reply, range_header: str | None) -> _Reply:
+    """Give the part of an object that a Range header asks for."""
+    wanted, size = parse_range_header(range_header), len(whole.body)
+    if whole.status != 200 or wanted is None:
+        return whole
+    start, stop, _ = slice(*wanted.ranges[0]).indices(size)
+    if start >= stop:
+        return _error(416, "InvalidRange", "The requested range is not satisfiable")
+    headers = {name: value for name, value in whole.headers.items() if "checksum" not in name}
+    headers["content-range"] = f"bytes {start}-{stop - 1}/{size}"
+    return _Reply(206, headers, memoryview(whole.body)[start:stop], start)
+
+
+def _expired_token(token: str) -> _Reply:
+    return _error(400, "ExpiredToken", "The provided token has expired.", f"<Token-0>{token}</Token-0>")
+
+
+def _error(status: int, code: str, message: str, details: str = "") -> _Reply:
+    xml = (
+        f'<?xml version="1.0" encoding="UTF-8"?><Error><Code>{code}</Code><Message>{message}</Message>{details}</Error>'
+    )
+    return _Reply(status, {"content-type": "application/xml"}, xml.encode())
