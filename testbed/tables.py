@@ -110,9 +110,13 @@ class TableWriter:
 
     def data_files(self, rows: Rows, layout: Layout = PARQUET, **recorded: Any) -> list[ContentFile]:
         """Write a data file for each partition of the rows."""
+        return [self.data_file(part, layout, **recorded) for part in self.partitioned(rows)]
+
+    def partitioned(self, rows: Rows) -> list[pa.Table]:
+        """Divide rows by their partition under the current spec."""
         data, _ = self._conform(rows)
         groups = map_reduce(enumerate(self._partitions(data)), lambda pair: repr(pair[1]), lambda pair: pair[0])
-        return [self.data_file(data.take(indices), layout, **recorded) for indices in groups.values()]
+        return [data.take(indices) for indices in groups.values()]
 
     def position_deletes(
         self, positions: Mapping[ContentFile, Iterable[int]], layout: Layout = PARQUET, **recorded: Any
