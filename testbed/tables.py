@@ -30,6 +30,7 @@ from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.transforms import Transform
 from pyiceberg.typedef import IcebergBaseModel
 from pyiceberg.types import IcebergType, NestedField, UnknownType
+from sqlalchemy import event
 
 from testbed import manifests, snapshots
 from testbed.encoding import stored
@@ -48,7 +49,11 @@ _POSITIONS = Schema(
 
 
 class _AnyVersionCatalog(SqlCatalog):
-    """pyiceberg models v3 metadata but refuses to write it. This catalog writes it."""
+    """pyiceberg models v3 metadata but refuses to write it. This catalog writes it, and never waits for the disk."""
+
+    def _init_catalog(self) -> None:
+        event.listen(self.engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = OFF"))
+        super()._init_catalog()
 
     @staticmethod
     def _write_metadata(metadata: TableMetadata, io: FileIO, metadata_path: str) -> None:
