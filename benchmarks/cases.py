@@ -1,0 +1,164 @@
+"""Every case, in the groups that docs/performance.md shows."""
+
+from dataclasses import replace
+from functools import partial
+
+from benchmarks.model import Case, Target
+from benchmarks.tables.rows import NEEDLE, NEEDLE_ID
+
+
+def faster(times: float, peer: str, side: str = "ours", *, metric: str = "seconds", goal: bool = False) -> Target:
+    return Target(metric, 1 / times, peer, side=side, goal=goal)
+
+
+def within(times: float, case: str, metric: str = "seconds") -> Target:
+    """At most `times` our own figure in another case."""
+    return Target(metric, times, "ours", case)
+
+
+def key_in(step: int) -> dict[str, str]:
+    return {"where": f"key IN ({', '.join(str(number * step) for number in range(10_000))})"}
+
+
+plan = partial(Case, work="plan", sides=("ours", "pyiceberg", "java"))
+replan = partial(plan, table="200k-files", sides=("ours", "java"), targets=(faster(2, "java"),))
+pure = partial(Case, table="50k-files", work="split_and_pack", sides=("ours", "java"), metrics=("seconds",))
+pack = partial(Case, table="warm-up", work="pack", sides=("ours", "pyiceberg"), metrics=("seconds",))
+read = partial(Case, work="read", sides=("ours", "pyiceberg", "polars", "pyarrow"))
+deletes = partial(read, sides=("ours", "pyiceberg", "polars"))
+look_up = partial(read, table="1gb-file", metrics=("seconds", "read_mb"))
+stream = partial(Case, work="stream", sides=("ours", "pyiceberg", "spark"), metrics=("per_batch",))
+engines = partial(Case, work="read", sides=("ours-ray", "ray", "ours-daft", "daft"), metrics=("seconds", "worker_mb"))
+
+AS_JAVA = (faster(1, "java"), faster(2, "java", goal=True))
+ONE_PERCENT = {"where": "key < 10000000"}
+LONG_LOOKBACK = {"lookback": 10_000}
+NINE_MILLION = {"rows": 9_000_000}
+WORKERS = (2, 8, 32, 128, 1000)
+
+# fmt: off
+PLANNING = [
+    plan("plan-200k", "200,000 files in 40 manifests", "200k-files",
+         targets=(faster(8, "pyiceberg"), Target("peak_mb", 1 / 4, "pyiceberg"), *AS_JAVA)),
+    plan("plan-filter", "200,000 files, a filter keeps 1%", "200k-files", options=ONE_PERCENT,
+         targets=(faster(10, "pyiceberg"), *AS_JAVA)),
+    replan("replan-append", "200,000 files again, after an append of 5,000", options={"before_last_append": True}),
+    replan("replan-filter", "200,000 files again, with another 1% filter",
+           options={"before_where": "key >= 990000000", **ONE_PERCENT}),
+    plan("plan-manifests", "10,000 files in 1,000 manifests", "1k-snapshots", targets=(faster(4, "pyiceberg"),)),
+    plan("plan-2m", "2 million files", "2m-files", hopeless=("pyiceberg",),
+         targets=(within(10, "plan-200k"), within(10, "plan-200k", "peak_mb"))),
+    plan("plan-2m-filter", "2 million files, a filter keeps 1%", "2m-files", options=ONE_PERCENT,
+         sides=("ours", "java"), targets=(within(10, "plan-filter"), within(1, "plan-200k", "peak_mb"))),
+    plan("plan-tiny-blocks", "200,000 files, one Avro block an entry, as pyiceberg writes", "200k-files-tiny-blocks"),
+    plan("plan-partitions", "100,000 partitions, a filter keeps half", "100k-partitions",
+         options={"where": "day >= 50000"}),
+    plan("plan-group-by", "100,000 partitions, `group_by`", "100k-partitions", options={"group_by": ["day"]},
+         sides=("ours",), expected={"files": 100_000}),
+    plan("plan-in", "10,000 files, `IN` with 10,000 values", "1k-snapshots", options=key_in(100_000),
+         hopeless=("pyiceberg",)),
+    plan("plan-deletes", "3,000 files, each with a delete file", "3k-files-position"),
+    plan("plan-lookback", "50,000 files, `lookback=10_000`", "50k-files", options=LONG_LOOKBACK,
+         sides=("ours", "java")),
+]
+
+PURE = [
+    pure("pure-plan", "`plan_scan_tasks` on 50,000 files"),
+    pure("pure-lookback", "`plan_scan_tasks` on 50,000 files, `lookback=10_000`", options=LONG_LOOKBACK),
+    pack("pack", "`PackingIterator` on a million items", options={"items": 1_000_000}),
+    pack("pack-lookback", "`PackingIterator` on 20,000 items, `lookback=10_000`",
+         options={"items": 20_000, **LONG_LOOKBACK}),
+]
+
+READING = [
+    read("read-1gb", "One 1 GB file, 40 row groups", "1gb-file",
+         metrics=("seconds", "peak_mb", "first_batch", "read_mb"),
+         targets=(faster(1, "pyiceberg"), Target("peak_mb", 1 / 8, "pyiceberg"),
+                  Target("peak_mb", 1 / 16, "pyiceberg", goal=True), faster(15, "pyiceberg", metric="first_batch"))),
+    read("read-3k", "3,000 files of 2,000 rows", "3k-files",
+         targets=(faster(3, "pyiceberg"), faster(1, "polars", goal=True))),
+    read("read-filter", "1 GB file, a filter keeps 0.1% and statistics prune nothing", "1gb-file",
+         options={"where": "key < 1000000"}, targets=(faster(1, "pyiceberg"), faster(2, "pyiceberg", goal=True))),
+    look_up("read-sorted-key", "1 GB file, one row by its sorted `id`", options={"where": f"id = {NEEDLE_ID}"},
+            targets=(within(1 / 35, "read-1gb", "read_mb"),)),
+    look_up("read-needle", "1 GB file, one row by its unsorted `key`", options={"where": f"key = {NEEDLE}"},
+            targets=(within(1 / 4, "read-1gb", "read_mb"),)),
+    read("read-s3", "200 files in 20 manifests on S3, 20 ms a request", "s3-200-files", sides=("ours", "pyiceberg"),
+         targets=(faster(2, "pyiceberg"),)),
+    read("read-3-files", "3 files", "3-files", targets=(faster(1, "pyiceberg"),)),
+    read("cold-start", "3 files, from the start of Python to its exit", "3-files", work="cold_start",
+         sides=("ours", "pyiceberg"), targets=(faster(1, "pyiceberg"),)),
+    read("read-in", "3,000 files, `IN` with 10,000 values", "3k-files", options=key_in(100_000),
+         hopeless=("pyiceberg",)),
+]
+
+DELETES = [
+    read("deletes-none", "10 million rows, no deletes", "10m-rows"),
+    deletes("deletes-position", "10 million rows, position deletes of 10%", "10m-rows-position", expected=NINE_MILLION,
+            targets=(faster(10, "pyiceberg"),)),
+    deletes("deletes-vector", "10 million rows, deletion vectors of 10%", "10m-rows-vector", expected=NINE_MILLION,
+            targets=(Target("seconds", 1 / 10, "pyiceberg", "deletes-position"), within(1, "deletes-position"))),
+    deletes("deletes-equality", "10 million rows, a million equality keys", "10m-rows-equality", expected=NINE_MILLION,
+            targets=(within(3, "deletes-none"),)),
+]
+
+SHAPES = [
+    read("columns", "1,000 columns, 20 files", "1k-columns"),
+    read("nested", "Structs, lists and maps, 4 million rows", "nested"),
+    read("strings", "800 strings of 1 MB", "1mb-strings"),
+    read("row-groups", "One file, 10,000 row groups", "10k-row-groups"),
+    read("orc", "ORC, 4 million rows", "orc", sides=("ours", "pyiceberg", "pyarrow")),
+    read("avro", "Avro, a million rows", "avro", sides=("ours", "pyiceberg"), expected={"rows": 1_000_000}),
+    deletes("position-each", "3,000 files, each with a delete file", "3k-files-position", expected={"rows": 5_400_000}),
+    deletes("vector-each", "3,000 files, each with a vector in one Puffin file", "3k-files-vector",
+            expected={"rows": 5_400_000}, hopeless=("pyiceberg",)),
+]
+
+STREAMING = [
+    stream("stream-1k", "1,000 snapshots", "1k-snapshots",
+           targets=(faster(2, "spark", metric="per_batch"), faster(3, "pyiceberg", metric="per_batch"))),
+    stream("stream-10k", "10,000 snapshots", "10k-snapshots", metrics=("per_batch", "memory_growth"),
+           expected={"files": 100_000, "batches": 10_000}, hopeless=("pyiceberg", "spark"),
+           targets=(within(1.5, "stream-1k", "per_batch"), Target("memory_growth", 1.1))),
+    stream("stream-prefetch", "The first 60 of 1,000 snapshots on S3, 20 ms a request, 100 ms of work a batch",
+           "s3-1k-snapshots", sides=("ours", "ours-prefetch"), options={"batches": 60, "work_seconds": 0.1},
+           metrics=("wait",), expected={"files": 600}, targets=(faster(10, "ours", "ours-prefetch", metric="wait"),)),
+]
+
+ENGINES = [
+    engines("engines-1gb", "One 1 GB file, 40 row groups", "1gb-file",
+            targets=(faster(2, "ray", "ours-ray"), Target("worker_mb", 1 / 8, "ray", side="ours-ray"),
+                     faster(1, "daft", "ours-daft"))),
+    engines("engines-3k", "3,000 files of 2,000 rows", "3k-files",
+            targets=(faster(3, "ray", "ours-ray"), faster(2, "daft", "ours-daft"))),
+]
+
+ENGINE_SHAPES = [
+    engines(f"engines-{case.name}", case.title, case.table, expected=case.expected)
+    for case in SHAPES if case.name in ("columns", "nested", "strings", "row-groups", "position-each")
+]
+
+BALANCE = [
+    Case(f"balance-{table}", title, table, "balance", ("ours-rule", "java-rule", "ray-rule"),
+         options={"workers": WORKERS}, metrics=tuple(f"workers_{count}" for count in WORKERS),
+         targets=tuple(Target(f"workers_{count}", 1.05, side="ours-rule") for count in WORKERS))
+    for table, title in {
+        "giants-and-dust": "5 files of 20 to 60 GB among 10,000 below 2 MB",
+        "long-tail": "5,000 files of log-normal size",
+        "one-giant": "One 4 GB file among 300 below 20 MB",
+    }.items()
+]
+# fmt: on
+
+GROUPS = {
+    "planning": PLANNING,
+    "pure": PURE,
+    "reading": READING,
+    "deletes": DELETES,
+    "shapes": [replace(case, sides=("ours", "ours-stream", *case.sides[1:])) for case in SHAPES],
+    "streaming": STREAMING,
+    "engines": ENGINES,
+    "engine-shapes": ENGINE_SHAPES,
+    "balance": BALANCE,
+}
+CASES = {case.name: case for group in GROUPS.values() for case in group}

@@ -1,0 +1,25 @@
+"""The hardware and the versions that a figure was measured on."""
+
+import os
+import platform
+import re
+import subprocess
+from functools import cache
+from importlib.metadata import version
+
+from testbed.spark import iceberg_jar
+
+_PACKAGES = ("pyiceberg", "pyarrow", "datafusion", "polars", "ray", "daft", "pyspark")
+
+
+@cache
+def describe() -> str:
+    processor = re.search(r"Model name:\s*(.*)", subprocess.getoutput("LC_ALL=C lscpu"))
+    java = re.search(r'version "(.*?)"', subprocess.getoutput("java -version"))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    return (
+        f"{len(os.sched_getaffinity(0))} cores ({processor[1] if processor else platform.machine()}) "
+        f"and {memory:.0f} GiB, with {platform.system()}, Python {platform.python_version()}, "
+        + "".join(f"{name} {version(name)}, " for name in _PACKAGES)
+        + f"Java {java[1] if java else 'missing'} and {iceberg_jar().stem}"
+    )

@@ -1,0 +1,109 @@
+"""Results as Markdown, and their place between the markers of docs/performance.md."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from more_itertools import map_reduce, unique_everseen
+
+from benchmarks.cases import CASES, GROUPS
+from benchmarks.model import Case, Results, Target
+from benchmarks.sides import SIDES
+from benchmarks.verdicts import figure, reached
+
+_MEASURES = {  # For each metric, its name and its unit. Less is better in all.
+    "seconds": ("Time", "s"),
+    "first_batch": ("First batch", "s"),
+    "per_batch": ("Time a batch", "s"),
+    "wait": ("Wait between batches", "s"),
+    "peak_mb": ("Memory", "MB"),
+    "worker_mb": ("Ray worker memory", "MB"),
+    "read_mb": ("Bytes read", "MB"),
+    "memory_growth": ("Memory growth", "x"),
+}
+
+
+def fill(page: str, results: Results) -> str:
+    """Replace what lies between `<!-- bench:NAME -->` and `<!-- /bench -->`, for each group and for the summary."""
+    parts = {name: table(cases, results) for name, cases in GROUPS.items()} | {"summary": summary(results)}
+    pattern = r"(<!-- bench:([\w-]+) -->\n).*?(<!-- /bench -->)"
+    return re.sub(pattern, lambda found: f"{found[1]}{parts[found[2]]}\n{found[3]}", page, flags=re.DOTALL)
+
+
+def summary(results: Results) -> str:
+    if not results:
+        return "Not measured yet."
+    required = [(case, target) for case in CASES.values() for target in case.targets if not target.goal]
+    missed = [case.name for case, target in required if _verdict(results, case, target) != "met"]
+    lines = [f"{len(required) - len(missed)} of the {len(required)} targets are met."]
+    if missed:
+        lines[0] += f" The others are in {_names(unique_everseen(missed))}."
+    by_environment = map_reduce(results, lambda name: results[name]["environment"])
+    usual = Counter(result["environment"] for result in results.values()).most_common(1)[0][0]
+    lines.append(f"Measured on {usual}.")
+    lines += [f"Except {_names(names)}: {other}." for other, names in by_environment.items() if other != usual]
+    lines.append("![Each peer's time divided by ours, in every timed case](performance.svg)")
+    return "\n\n".join(lines)
+
+
+def table(cases: Sequence[Case], results: Results) -> str:
+    """A row for each measure of each case, a column for each side, and the best figure of a row in bold."""
+    cases = [case for case in cases if case.name in results]
+    if not cases:
+        return "Not measured yet."
+    sides = [side for side in SIDES if any(side in case.sides for case in cases)]
+    head = ["Case", "Measure", *(SIDES[side].label for side in sides), "Target"]
+    rows = [head, ["---", "---", *["---:"] * len(sides), "---"]]
+    rows += [row for case in cases for row in _rows(case, sides, results)]
+    width = len(head) if any(case.targets for case in cases) else -1
+    return "\n".join(f"| {' | '.join(row[:width])} |" for row in rows)
+
+
+def _rows(case: Case, sides: list[str], results: Results) -> Iterator[list[str]]:
+    title = f"{case.title} (`{case.name}`)"
+    failures = {side: outcome.get("failure", "") for side, outcome in results[case.name]["sides"].items()}
+    for metric in case.metrics:
+        name, unit = _measure(metric)
+        figures = {side: value for side in sides if (value := figure(results, case.name, side, metric)) is not None}
+        cells = {side: _quantity(value, unit) for side, value in figures.items()}
+        if len(cells) > 1:
+            best = _quantity(min(figures.values()), unit)
+            cells = {side: f"**{cell}**" if cell == best else cell for side, cell in cells.items()}
+        targets = "<br>".join(_target(results, case, target) for target in case.targets if target.metric == metric)
+        yield [title, name, *((failures | cells).get(side, "") for side in sides), targets]
+        title, failures = "", {}
+
+
+def _target(results: Results, case: Case, target: Target) -> str:
+    value, verdict = reached(results, case, target), _verdict(results, case, target)
+    as_gain = target.peer is not None and target.at_most <= 1
+    if target.peer is None:
+        wording = f"at most {target.at_most:g}x"
+    else:
+        peer = SIDES[target.peer].label.replace("Ours", "ours") + (f" in `{target.case}`" if target.case else "")
+        wording = f"{1 / target.at_most:g}x better than {peer}" if as_gain else f"at most {target.at_most:g}x {peer}"
+        wording = wording.replace("1x better", "no worse") if target.at_most == 1 else wording
+    if value is not None and target.peer:
+        verdict += f" ({1 / value if as_gain else value:.2f}x)"
+    return f"{'Goal: ' if target.goal else ''}{wording}: {verdict}"
+
+
+def _verdict(results: Results, case: Case, target: Target) -> str:
+    value = reached(results, case, target)
+    return "no figure" if value is None else "met" if value <= target.at_most else "**missed**"
+
+
+def _measure(metric: str) -> tuple[str, str]:
+    return _MEASURES.get(metric) or (f"{int(metric.removeprefix('workers_')):,} workers", "x")
+
+
+def _quantity(value: float, unit: str) -> str:
+    if unit == "x":
+        return f"{value:,.2f}x"
+    if unit == "s" and value < 1:
+        value, unit = value * 1000, "ms"
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
+def _names(cases: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in cases)

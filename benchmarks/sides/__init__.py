@@ -1,0 +1,21 @@
+"""The contestants. Each module has a function for each kind of work that it can do, from a `Job` to an answer."""
+
+from benchmarks.model import Side
+
+SIDES = {
+    "ours": Side("Ours", "ours", ours=True),
+    "ours-prefetch": Side("Ours with prefetch", "ours", {"prefetch": True}, ours=True),
+    "ours-stream": Side("Ours as a stream", "ours", {"as_stream": True}, ours=True),
+    "ours-ray": Side("Ours on Ray", "ray", {"ours": True}, ours=True),
+    "ours-daft": Side("Ours on Daft", "daft", {"ours": True}, ours=True),
+    "pyiceberg": Side("pyiceberg", "pyiceberg"),
+    "java": Side("Java", "java"),
+    "spark": Side("Spark", "java"),
+    "polars": Side("Polars", "polars"),
+    "pyarrow": Side("Bare PyArrow", "pyarrow"),
+    "ray": Side("Ray", "ray", rival="ours-ray"),
+    "daft": Side("Daft", "daft", rival="ours-daft"),
+    "ours-rule": Side("Ours", "balance", {"rule": "ours"}, ours=True),
+    "java-rule": Side("Java's rule", "balance", {"rule": "java"}),
+    "ray-rule": Side("Ray's rule", "balance", {"rule": "whole_files"}),
+}

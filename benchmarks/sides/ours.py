@@ -1,0 +1,76 @@
+"""This library."""
+
+import time
+from collections import Counter
+from itertools import chain, islice
+from statistics import mean
+
+import pyiceberg_planutil as planutil
+from benchmarks import answers, memory
+from benchmarks.job import Answer, Job
+from benchmarks.tables import seeded_weights
+
+
+def plan(job: Job) -> Answer:
+    scan = job.scan()
+    if job.options.get("before_last_append"):
+        parent = scan.snapshot().parent_snapshot_id
+        answers.of_tasks(planutil.plan_scan(job.table().scan(snapshot_id=parent)).tasks)
+    if where := job.options.get("before_where"):
+        answers.of_tasks(planutil.plan_scan(job.table().scan(where)).tasks)
+    settings = {name: job.options.get(name) for name in ("lookback", "group_by", "parallelism")}
+    with job.timed():
+        return answers.of_tasks(planutil.plan_scan(scan, **settings).tasks)
+
+
+def split_and_pack(job: Job) -> Answer:
+    files = list(job.scan().plan_files())
+    with job.timed():
+        return answers.of_tasks(planutil.plan_scan_tasks(files, lookback=job.options.get("lookback", 10)))
+
+
+def pack(job: Job) -> Answer:
+    weights, target, lookback = seeded_weights(**job.options)
+    with job.timed():
+        return answers.of_bins(planutil.PackingIterator(weights, target, lookback, int, largest_bin_first=True))
+
+
+def read(job: Job) -> Answer:
+    table, scan = job.table(), job.scan()
+    with job.timed():
+        if job.options.get("as_stream"):
+            with planutil.MicroBatchPlanner(table) as planner:
+                batches = chain.from_iterable(batch.plan.to_arrow_batch_reader() for batch in planner.batches())
+                return job.consume(batches, answers.sum_ids)
+        return job.consume(planutil.plan_scan(scan).to_arrow_batch_reader(), answers.sum_ids)
+
+
+def stream(job: Job) -> Answer:
+    """Catch up from the first snapshot. The options `batches` and `work_seconds` stop early and add work to each."""
+    table, total, waits, resident = job.table(), Counter[str](), [], []
+    limit = planutil.ReadLimit(max_files=10)
+    prefetch = job.options.get("prefetch", False)
+    with job.timed(), planutil.MicroBatchPlanner(table, start="earliest", prefetch=prefetch) as planner:
+        asked_at = 0.0
+        for batch in islice(planner.batches(limit=limit), job.options.get("batches")):
+            total.update(answers.of_tasks(batch.plan.tasks), batches=1)
+            waits.append(job.elapsed() - asked_at)
+            if len(waits) % 1000 == 0:
+                resident.append(memory.resident_mb())
+            if work_seconds := job.options.get("work_seconds"):
+                time.sleep(work_seconds)
+            asked_at = job.elapsed()
+            batch.commit()
+    job.metrics["per_batch"] = job.metrics["seconds"] / len(waits)
+    job.metrics["wait"] = mean(waits[1:] or waits)
+    if resident:
+        job.metrics["memory_growth"] = max(resident) / resident[0]
+    return dict(total)
+
+
+def cold_start(job: Job) -> Answer:
+    return job.time_script("""
+from pyiceberg.table import StaticTable
+from pyiceberg_planutil import plan_scan
+rows = len(plan_scan(StaticTable.from_metadata(location).scan()).to_arrow())
+""")

@@ -1,0 +1,64 @@
+"""Every table, by name. A name that starts with `s3-` is read from the loopback S3 server."""
+
+import random
+import shutil
+
+from benchmarks.tables import ROOT, on_s3, rows
+from benchmarks.tables.phantom import MIB, Phantom
+from benchmarks.tables.stored import Stored
+from testbed.s3 import WAREHOUSE
+
+
+def _giants_and_dust(rng: random.Random, index: int) -> float:
+    return rng.uniform(20_000, 60_000) * MIB if index % 2000 == 0 else rng.uniform(0.1, 2) * MIB
+
+
+def _long_tail(rng: random.Random, index: int) -> float:
+    return 8 * MIB * rng.lognormvariate(0, 2.2)
+
+
+def _one_giant(rng: random.Random, index: int) -> float:
+    return 4096 * MIB if index == 150 else rng.uniform(0.1, 20) * MIB
+
+
+RECIPES = {
+    "200k-files": Phantom(40, 5000),
+    "200k-files-tiny-blocks": Phantom(40, 5000, block_size=1),
+    "2m-files": Phantom(400, 5000),
+    "100k-partitions": Phantom(20, 5000, files_a_partition=1),
+    "50k-files": Phantom(10, 5000),
+    "1k-snapshots": Phantom(1000, 10),
+    "10k-snapshots": Phantom(10_000, 10),
+    "s3-1k-snapshots": Phantom(1000, 10),
+    "giants-and-dust": Phantom(1, 10_000, _giants_and_dust, row_group_size=64 * MIB),
+    "long-tail": Phantom(1, 5000, _long_tail, row_group_size=32 * MIB),
+    "one-giant": Phantom(1, 300, _one_giant, row_group_size=16 * MIB),
+    "warm-up": Stored(4, 100),
+    "3-files": Stored(3, 1000, appends=3),
+    "1gb-file": Stored(1, 42_000_000, group_rows=1_050_000),
+    "3k-files": Stored(3000, 2000, appends=3),
+    "3k-files-position": Stored(3000, 2000, appends=3, deletes="position"),
+    "3k-files-vector": Stored(3000, 2000, appends=3, deletes="vector"),
+    "10m-rows": Stored(10, 1_000_000, rows.numbers),
+    "10m-rows-position": Stored(10, 1_000_000, rows.numbers, deletes="position"),
+    "10m-rows-vector": Stored(10, 1_000_000, rows.numbers, deletes="vector"),
+    "10m-rows-equality": Stored(10, 1_000_000, rows.numbers, deletes="equality"),
+    "1k-columns": Stored(20, 2000, rows.thousand_columns),
+    "nested": Stored(8, 500_000, rows.nested, group_rows=125_000),
+    "1mb-strings": Stored(4, 200, rows.megabyte_strings, group_rows=100),
+    "10k-row-groups": Stored(1, 2_000_000, group_rows=200),
+    "orc": Stored(4, 1_000_000, group_rows=250_000, format="orc"),
+    "avro": Stored(4, 250_000, group_rows=1000, format="avro"),
+    "s3-200-files": Stored(200, 20_000, appends=20),
+}
+
+
+def generate(name: str) -> None:
+    """Write the table, unless it is there."""
+    folder = ROOT / name
+    if not (folder / "complete").exists():
+        print(f"Generating {folder}", flush=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        location = f"{WAREHOUSE}/{name}" if on_s3(name) else folder.as_uri()
+        (folder / "complete").write_text(RECIPES[name](folder, location))

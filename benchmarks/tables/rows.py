@@ -1,0 +1,66 @@
+"""Seeded rows of several shapes. Each has an `id` column, which the answers sum."""
+
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+NEEDLE = 500_000_001  # The only odd key, in one row of the middle of the largest file.
+NEEDLE_ID = 21_000_000
+
+
+def events(ids: np.ndarray) -> pa.Table:
+    """About 26 bytes a row, compressed. `key` is spread evenly up to a billion, so statistics cannot prune by it."""
+    rng, count = np.random.default_rng(ids[0]), len(ids)
+    return pa.table(
+        {
+            "id": ids,
+            "key": np.where(ids == NEEDLE_ID, NEEDLE, 2 * rng.integers(500_000_000, size=count)),
+            "price": rng.random(count),
+            "kind": _words().take(rng.integers(10, size=count)),
+            "text": _phrases(rng, count, words=4),
+        }
+    )
+
+
+def numbers(ids: np.ndarray) -> pa.Table:
+    """Rows that are quick to decode, so that the cost of deletes stands out."""
+    return events(ids).drop_columns("text")
+
+
+def thousand_columns(ids: np.ndarray) -> pa.Table:
+    rng = np.random.default_rng(ids[0])
+    columns = {f"c{number}": rng.integers(1000, size=len(ids)) for number in range(1, 1000)}
+    return pa.table({"id": ids, **columns})
+
+
+def nested(ids: np.ndarray) -> pa.Table:
+    """A struct in a struct, a list of structs, and a map."""
+    flat, rng = events(ids), np.random.default_rng(ids[0])
+    offsets = pa.array(np.concatenate([[0], rng.integers(5, size=len(ids)).cumsum()]), pa.int32())
+    items = events(np.arange(offsets[-1].as_py())).combine_chunks().to_batches()[0]
+    inner = flat.select(["price", "kind"]).to_struct_array()
+    return pa.table(
+        {
+            "id": ids,
+            "user": pa.table({"key": flat["key"], "last": inner}).to_struct_array(),
+            "items": pa.ListArray.from_arrays(offsets, items.select(["key", "kind"]).to_struct_array()),
+            "scores": pa.MapArray.from_arrays(offsets, items["id"], items["price"]),
+        }
+    )
+
+
+def megabyte_strings(ids: np.ndarray) -> pa.Table:
+    return pa.table({"id": ids, "text": _phrases(np.random.default_rng(ids[0]), len(ids), words=125_000)})
+
+
+def _phrases(rng: np.random.Generator, count: int, words: int) -> pa.Array:
+    chosen = _words().take(rng.integers(len(_words()), size=count * words))
+    return pc.binary_join(pa.ListArray.from_arrays(np.arange(count + 1) * words, chosen), " ")
+
+
+@cache
+def _words() -> pa.Array:
+    letters = np.random.default_rng(0).integers(ord("a"), ord("z") + 1, size=(2000, 7), dtype=np.uint8)
+    return pa.array([word.tobytes().decode() for word in letters])
