@@ -1,0 +1,11 @@
+"""The processes that the suite shares. Each test writes its own table."""
+
+import pytest
+
+from conformance.java.session import start_oracle
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    with start_oracle(tmp_path_factory.mktemp("warehouse")) as session:
+        yield session

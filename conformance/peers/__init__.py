@@ -1,0 +1,1 @@
+"""Score this library, pyiceberg, Daft and Polars on the suite's reads: `python -m conformance.peers`."""
