@@ -1,0 +1,1 @@
+"""Splitting, weighing, packing and balancing. Nothing here does I/O."""

@@ -1,0 +1,100 @@
+"""The units of work that planning produces."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pyiceberg.table import FileScanTask
+
+from pyiceberg_planutil.core.arguments import whole_number
+from pyiceberg_planutil.core.files import PlannedFile
+from pyiceberg_planutil.core.ranges import first_byte
+
+
+class FileSplit:
+    """An immutable byte range of one data file. Splits are equal when their path and range are.
+
+    It deliberately does not look like a `FileScanTask`: pyiceberg's readers know no byte ranges, and would read the
+    whole file once for each split.
+    """
+
+    __slots__ = ("_length", "_planned", "_start")
+
+    def __init__(self, task: FileScanTask | PlannedFile, start: int, length: int) -> None:
+        if not isinstance(task, PlannedFile):
+            task = PlannedFile.of(task)
+            start, length = whole_number("start", start, 0), whole_number("length", length, 0)
+        self._planned = task
+        self._start = start
+        self._length = length
+
+    @property
+    def task(self) -> FileScanTask:
+        """The task for the whole file, with its residual filter and delete files."""
+        return self._planned.task
+
+    @property
+    def planned(self) -> PlannedFile:
+        return self._planned
+
+    @property
+    def path(self) -> str:
+        return self._planned.path
+
+    @property
+    def start(self) -> int:
+        return self._start
+
+    @property
+    def length(self) -> int:
+        return self._length
+
+    @property
+    def estimated_rows(self) -> int:
+        """The file's rows in proportion to the bytes, before filters and deletes."""
+        file = self._planned
+        data_bytes = file.size - first_byte(file)
+        return int(min(self._length / data_bytes, 1) * file.rows) if data_bytes > 0 else file.rows
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FileSplit) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Ship this file's task, not the source that holds every other file's too.
+        return FileSplit, (self.task, self._start, self._length)
+
+    def __repr__(self) -> str:
+        return f"FileSplit({self.path.rpartition('/')[2]!r}, start={self._start}, length={self._length})"
+
+    def _identity(self) -> tuple[str, int, int]:
+        return self.path, self._start, self._length
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class CombinedFileScanTask:
+    """The splits that one worker reads in one go."""
+
+    splits: tuple[FileSplit, ...]
+    grouping_key: tuple[Any, ...] | None = None
+    """The partition values that all the splits share, one for each `group_by` field."""
+    weight: int = 0
+    """The cost in bytes that packing gave the task. It includes the cost of opening files."""
+
+    def __post_init__(self) -> None:
+        if type(self.splits) is not tuple:
+            object.__setattr__(self, "splits", tuple(self.splits))
+
+    @property
+    def size_bytes(self) -> int:
+        """The bytes of the splits and of their delete files."""
+        return sum(split.length + split.planned.delete_bytes for split in self.splits)
+
+    @property
+    def estimated_rows(self) -> int:
+        return sum(split.estimated_rows for split in self.splits)
+
+    def __repr__(self) -> str:
+        key = "" if self.grouping_key is None else f", grouping_key={self.grouping_key!r}"
+        return f"CombinedFileScanTask(splits={len(self.splits)}, size_bytes={self.size_bytes}{key})"

@@ -1,0 +1,1 @@
+"""Plumbing for fetching and decoding files, shared by planning and reading."""

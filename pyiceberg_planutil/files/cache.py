@@ -1,0 +1,38 @@
+"""Process-wide caches of what was read from files that never change."""
+
+import os
+from collections.abc import Callable, Hashable
+from threading import Condition
+from typing import Generic, TypeVar
+
+from cachetools import LRUCache, cached
+
+T = TypeVar("T")
+
+_ENTRY_OVERHEAD = 1024
+
+
+class Cache(Generic[T]):
+    """A thread-safe LRU cache bounded in bytes. A key must name everything that shapes its value."""
+
+    def __init__(self, max_bytes: int, size_of: Callable[[T], int]) -> None:
+        self.max_bytes = max_bytes
+        self._size_of = size_of
+        self.clear()
+        if hasattr(os, "register_at_fork"):
+            # A forked child would wait forever for loads that its parent's threads had begun.
+            os.register_at_fork(after_in_child=self.clear)
+
+    def clear(self) -> None:
+        self._lock = Condition()
+        self._values: LRUCache[Hashable, T] = LRUCache(self.max_bytes, lambda v: self._size_of(v) + _ENTRY_OVERHEAD)
+        self._once = cached(self._values, key=lambda key, load: key, condition=self._lock)(lambda key, load: load())
+
+    def get(self, key: Hashable, load: Callable[[], T]) -> T:
+        """Return the value for `key`. If it is missing, one caller loads it while the others wait."""
+        value: T = self._once(key, load)
+        return value
+
+    def peek(self, key: Hashable) -> T | None:
+        with self._lock:
+            return self._values.get(key)

@@ -1,0 +1,96 @@
+"""Avro blocks to Arrow columns. This is the only module that knows the decoder, DataFusion."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from threading import Lock
+
+import pyarrow as pa
+
+from pyiceberg_planutil.files.avro import Header, write_header
+
+_BATCH_ROWS = 32_768
+
+
+def decode(header: Header, blocks: Iterable[bytes | memoryview], rows: int, columns: Sequence[str]) -> pa.Table:
+    """Decode some top-level columns of blocks that hold `rows` rows and end in the header's sync marker."""
+    descriptor, path = tempfile.mkstemp(prefix="planutil-", suffix=".avro")  # DataFusion takes only paths
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.writelines([write_header(header.schema, header.codec, header.sync), *blocks])
+        table = _stand_in.read(path, columns) if _stand_in else _read(path, columns)
+    finally:
+        Path(path).unlink()
+    if table.num_rows != rows:
+        raise ValueError(f"decoded {table.num_rows:,} of {rows:,} Avro records")
+    return table
+
+
+def _read(path: str, columns: Sequence[str]) -> pa.Table:
+    import datafusion  # here, because workers that read only Parquet never need it
+
+    config = datafusion.SessionConfig().with_target_partitions(1).with_batch_size(_BATCH_ROWS)
+    try:
+        frame = datafusion.SessionContext(config).read_avro(path).select(*(f'"{name}"' for name in columns))
+        batches = frame.collect()
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a Rust panic is no Exception
+        raise ValueError(f"cannot decode Avro: {error}") from None
+    return pa.Table.from_batches(batches) if batches else frame.schema().empty_table()
+
+
+class _StandIn:
+    """A fresh interpreter that decodes for a forked child.
+
+    DataFusion keeps one pool of threads for the life of a process. A fork copies the pool without its threads, so
+    the child would wait on it forever. The interpreter starts at first use and ends when the child does.
+    """
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def read(self, path: str, columns: Sequence[str]) -> pa.Table:
+        with self._lock:
+            # Held back until it has answered, so that an interrupted exchange is never resumed.
+            process, self._process = self._process or self._start(), None
+            assert process.stdin is not None
+            assert process.stdout is not None
+            process.stdin.write(pickle.dumps((path, list(columns))))
+            process.stdin.flush()
+            answer = pickle.load(process.stdout)
+            self._process = process
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    @staticmethod
+    def _start() -> "subprocess.Popen[bytes]":
+        program = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import _serve; _serve()"
+        pipe = subprocess.PIPE
+        return subprocess.Popen([sys.executable, "-c", program], stdin=pipe, stdout=pipe, start_new_session=True)
+
+
+def _serve() -> None:
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        try:
+            answer = _read(*pickle.load(sys.stdin.buffer))
+        except ValueError as error:
+            answer = error
+        pickle.dump(answer, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+def _after_fork() -> None:
+    global _stand_in
+    _stand_in = _StandIn() if "datafusion" in sys.modules else None
+
+
+_stand_in: _StandIn | None = None
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,51 @@
+"""Turning whatever goes wrong with a file into an error that names it and holds no credential."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from traceback import format_exception
+from typing import Any
+
+from pyiceberg_planutil.errors import PlanUtilError, UnreadableFileError
+
+_SECRET_NAME = re.compile(r"secret|token|password|credential|key|connection-string|authorization", re.IGNORECASE)
+_SECRET_IN_URI = re.compile(
+    r"(?<=://)[^/\s:@]*:[^\s@]*(?=@)|(?<=[?&])[\w-]*(?:sig|token|credential)[\w-]*=[^&\s]+", re.I
+)
+_SHORTEST_SECRET = 4
+
+
+@contextmanager
+def blame(path: str, properties: Mapping[str, Any]) -> Iterator[None]:
+    """Raise any failure in the block as an `UnreadableFileError` for `path`."""
+    try:
+        yield
+    except PlanUtilError:
+        raise
+    except Exception as error:
+        cause = without_secrets(error, properties)
+        raise UnreadableFileError(redact(path, properties), describe(cause)) from cause
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def redact(text: str, properties: Mapping[str, Any]) -> str:
+    """Mask the credentials among `properties`, and any that a URI carries.
+
+    >>> redact("s3://id:pass@bucket refused abc123", {"s3.session-token": "abc123"})
+    's3://***@bucket refused ***'
+    """
+    for name, value in properties.items():
+        if _SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
+            text = text.replace(value, "***")
+    return _SECRET_IN_URI.sub("***", text)
+
+
+def without_secrets(error: Exception, properties: Mapping[str, Any]) -> Exception:
+    """Return the error, or a masked stand-in if it or one of its causes quotes a credential."""
+    messages = "".join(format_exception(error, limit=0))
+    if redact(messages, properties) == messages:
+        return error
+    return (OSError if isinstance(error, OSError) else RuntimeError)(redact(describe(error), properties))

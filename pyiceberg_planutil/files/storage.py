@@ -1,0 +1,138 @@
+"""Fetching bytes through a table's `FileIO`."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from operator import itemgetter
+from threading import Lock
+from typing import Any
+
+import pyarrow as pa
+from fsspec.spec import AbstractBufferedFile
+from pyiceberg.io import FileIO
+
+from pyiceberg_planutil.core.arguments import KIB, MIB
+from pyiceberg_planutil.files.faults import blame
+from pyiceberg_planutil.files.threads import map_in_order
+
+REMOTE_THREADS = 16
+
+_SMALL_GAP = 8 * KIB
+_LARGEST_GAP = MIB
+
+
+def is_local(path: str) -> bool:
+    return path.startswith("file:") or "://" not in path
+
+
+def read_whole(io: FileIO, path: str) -> bytes:
+    with blame(path, io.properties), closing(io.new_input(path).open()) as stream:
+        return stream.read()
+
+
+@contextmanager
+def open_file(io: FileIO, path: str) -> Iterator["OpenFile"]:
+    """Open a file for ranged reads. Any failure inside the block is blamed on it."""
+    with blame(path, io.properties), closing(io.new_input(path).open()) as stream:
+        yield OpenFile(stream, is_local(path))
+
+
+class OpenFile:
+    """A file that serves reads from ranges fetched beforehand, and fetches exactly what is asked for otherwise."""
+
+    def __init__(self, stream: Any, local: bool) -> None:
+        self._stream = stream
+        self._seeking = Lock()
+        self._held: list[tuple[int, pa.Buffer]] = []
+        self.is_direct = local and isinstance(stream, pa.NativeFile)
+        """Whether Arrow reads the file itself, from any thread and with no gain from fetching ahead."""
+        if isinstance(stream, pa.NativeFile):
+            self.size: int = stream.size()
+        else:
+            stream.seek(0, os.SEEK_END)
+            self.size = stream.tell()
+
+    def for_arrow(self) -> pa.NativeFile:
+        return self._stream if self.is_direct else pa.PythonFile(_Cursor(self), mode="r")
+
+    def load(self) -> None:
+        """Fetch the whole file in one request."""
+        self._stream, self.is_direct = pa.BufferReader(self.read(0, self.size)), True
+
+    def prefetch(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """Fetch (start, end) ranges in a few concurrent requests, and hold them."""
+        missing = [(start, min(end, self.size)) for start, end in ranges if self._find(start, end) is None]
+        requests = _coalesce(sorted(missing))
+        fetched = map_in_order(lambda request: self._fetch(*request), requests, REMOTE_THREADS)
+        self._held += zip(map(itemgetter(0), requests), fetched, strict=True)
+        self._held.sort(key=lambda held: (held[0], held[1].size))
+
+    def read(self, start: int, end: int) -> pa.Buffer:
+        """Return the bytes in [start, end), or up to the end of the file."""
+        end = min(end, self.size)
+        held = self._find(start, end)
+        return self._fetch(start, end) if held is None else held
+
+    def _find(self, start: int, end: int) -> pa.Buffer | None:
+        after = bisect_right(self._held, start, key=itemgetter(0))
+        for first, buffer in self._held[max(after - 2, 0) : after]:
+            if end <= first + buffer.size:
+                return buffer.slice(start - first, end - start)
+        return None
+
+    def _fetch(self, start: int, end: int) -> pa.Buffer:
+        if not 0 <= start <= end:
+            raise EOFError(f"byte {start:,} is outside the file, which has {self.size:,}")
+        if start == end:
+            data = b""
+        elif isinstance(self._stream, pa.NativeFile):
+            data = self._stream.read_at(end - start, start)
+        elif isinstance(self._stream, AbstractBufferedFile):
+            data = self._stream.cache.fetcher(start, end)  # its own reads run tens of megabytes ahead
+        else:
+            with self._seeking:
+                self._stream.seek(start)
+                data = self._stream.read(end - start)
+        if len(data) != end - start:
+            raise ConnectionError(f"got {len(data):,} of the {end - start:,} bytes at {start:,}")
+        return pa.py_buffer(data)
+
+
+class _Cursor:
+    """An `OpenFile` as the Python file object that Arrow can wrap."""
+
+    closed = False
+
+    def __init__(self, file: OpenFile) -> None:
+        self._file = file
+        self._position = 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> None:
+        self._position = offset + (0, self._position, self._file.size)[whence]
+
+    def read(self, size: int) -> pa.Buffer:
+        data = self._file.read(self._position, self._position + size)
+        self._position += data.size
+        return data
+
+    def close(self) -> None:
+        self.closed = True
+
+
+def _coalesce(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Join sorted ranges where fetching the gap adds little.
+
+    >>> _coalesce([(0, 100), (200, 300), (50_000, 60_000)])
+    [(0, 300), (50000, 60000)]
+    """
+    joined: list[tuple[int, int]] = []
+    for start, end in ranges:
+        if joined and start - joined[-1][1] <= min(max(_SMALL_GAP, (end - start) // 4), _LARGEST_GAP):
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined

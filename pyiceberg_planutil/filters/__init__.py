@@ -1,0 +1,1 @@
+"""Iceberg predicates over rows, over columns of statistics, and over partition values."""

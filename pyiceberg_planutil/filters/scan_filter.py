@@ -1,0 +1,41 @@
+"""A scan's filter, as the user wrote it and as it is evaluated."""
+
+from collections.abc import Iterable
+
+from pyiceberg.expressions import AlwaysTrue, And, BooleanExpression
+from pyiceberg.schema import Schema
+
+from pyiceberg_planutil.filters.binding import bind, operands
+from pyiceberg_planutil.filters.predicates import EVERYTHING, all_of
+
+MAX_TERMS = 32
+
+
+class ScanFilter:
+    """A filter cut into the terms of its outermost AND. A file's residual is the terms that it may still fail."""
+
+    def __init__(self, expression: BooleanExpression, schema: Schema, case_sensitive: bool) -> None:
+        terms = list(operands(expression, And))
+        terms[MAX_TERMS - 1 :] = [conjunction(terms[MAX_TERMS - 1 :])]
+        bound = ((term, bind(term, schema, case_sensitive)) for term in terms)
+        self.expression = expression
+        self.terms = [(term, meaning) for term, meaning in bound if meaning != EVERYTHING]
+        self.whole = all_of(meaning for _, meaning in self.terms)
+        self._residuals: dict[int, BooleanExpression] = {}
+
+    def residual(self, open_terms: int) -> BooleanExpression:
+        """Return the AND of the terms whose bits are set."""
+        if open_terms not in self._residuals:
+            terms = (term for bit, (term, _) in enumerate(self.terms) if open_terms >> bit & 1)
+            self._residuals[open_terms] = conjunction(terms)
+        return self._residuals[open_terms]
+
+
+def conjunction(terms: Iterable[BooleanExpression]) -> BooleanExpression:
+    match list(terms):
+        case []:
+            return AlwaysTrue()
+        case [only]:
+            return only
+        case several:
+            return And(*several)

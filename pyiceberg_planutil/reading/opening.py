@@ -1,0 +1,88 @@
+"""Opening a table's files and resolving their columns."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from pyiceberg.io import FileIO
+from pyiceberg.manifest import DataFile, FileFormat
+from pyiceberg.table import FileScanTask
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.types import NestedField
+
+from pyiceberg_planutil.core.arguments import MIB
+from pyiceberg_planutil.core.files import PlannedFile
+from pyiceberg_planutil.errors import UnsupportedError
+from pyiceberg_planutil.files.storage import open_file
+from pyiceberg_planutil.reading.avro import AvroSource
+from pyiceberg_planutil.reading.layout import Column, with_mapping
+from pyiceberg_planutil.reading.orc import OrcSource
+from pyiceberg_planutil.reading.parquet import TAIL_BYTES, ParquetSource
+from pyiceberg_planutil.reading.projection import Projection
+from pyiceberg_planutil.reading.source import Request, Source
+
+_SOURCES: dict[FileFormat, type[Source]] = {
+    FileFormat.PARQUET: ParquetSource,
+    FileFormat.ORC: OrcSource,
+    FileFormat.AVRO: AvroSource,
+}
+_LARGEST_LOADED = 4 * MIB
+_SCHEMAS_KEPT = 256
+
+
+class TableFiles:
+    """Opens the data files and delete files of one table."""
+
+    def __init__(self, metadata: TableMetadata, io: FileIO) -> None:
+        self.io = io
+        self._table_uuid = metadata.table_uuid
+        self._name_mapping = metadata.name_mapping()
+        self._schemas: dict[Hashable, FileSchema] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_schemas": {}}
+
+    def identity(self, file: DataFile) -> Hashable:
+        """Name a file's content. A path alone does not: a dropped table's may be used again."""
+        return self._table_uuid, file.file_path, file.file_size_in_bytes, file.record_count
+
+    @contextmanager
+    def open(self, file: DataFile, request: Request, all_columns: bool) -> Iterator[tuple[Source, "FileSchema"]]:
+        """Open a file. Any failure inside the block is blamed on it."""
+        if file.key_metadata:
+            raise UnsupportedError(f"Encrypted files are not supported: {file.file_path}")
+        if file.file_format not in _SOURCES:
+            raise UnsupportedError(f"The file format {file.file_format} is not supported: {file.file_path}")
+        with open_file(self.io, file.file_path) as opened:
+            if opened.size <= (_LARGEST_LOADED if all_columns and request.is_whole_file else TAIL_BYTES):
+                opened.load()
+            source = _SOURCES[file.file_format](opened, request)
+            yield source, self._schema_of(source)
+
+    def whole(self, file: DataFile, dictionaries: bool = False) -> Request:
+        return Request(PlannedFile.of(FileScanTask(file)), range(2**62), self.identity(file), dictionaries=dictionaries)
+
+    def _schema_of(self, source: Source) -> "FileSchema":
+        key = source.schema_key
+        if (schema := self._schemas.get(key)) is None:
+            root = with_mapping(source.layout(), self._name_mapping.root) if self._name_mapping else source.layout()
+            if self._name_mapping is None and all(column.field_id is None for column in root.children):
+                raise ValueError("it has no field ids, and the table has no schema.name-mapping.default")
+            if len(self._schemas) >= _SCHEMAS_KEPT:
+                self._schemas = {}
+            schema = self._schemas[key] = FileSchema(root)
+        return schema
+
+
+class FileSchema:
+    """The layout that some files share, with the projections that have been worked out for it."""
+
+    def __init__(self, root: Column) -> None:
+        self.root = root
+        self._projections: dict[Hashable, Projection] = {}
+
+    def projection(self, name: Hashable, fields: Sequence[NestedField]) -> Projection:
+        """Return the projection to `fields`, for which `name` stands."""
+        if name not in self._projections:
+            self._projections[name] = Projection(self.root, fields)
+        return self._projections[name]

@@ -1,0 +1,73 @@
+"""ORC files, in stripes."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyarrow import orc
+
+from pyiceberg_planutil.core.ranges import usable_offsets
+from pyiceberg_planutil.files.storage import OpenFile
+from pyiceberg_planutil.reading.layout import Column
+from pyiceberg_planutil.reading.projection import Projection
+from pyiceberg_planutil.reading.source import (
+    FOOTERS,
+    Request,
+    Source,
+    arrow_layout,
+    arrow_schema_key,
+    bounded,
+    without_columns,
+)
+
+
+class _Numbering(NamedTuple):
+    first_rows: list[int]
+    memory: int
+
+
+class OrcSource(Source):
+    """PyArrow tells neither where a stripe lies nor how many rows it has.
+
+    So a stripe counts as lying at its recorded offset if there is one offset for each, and stripes count as evenly
+    spread otherwise. Either way all readers agree on the owner.
+    """
+
+    def __init__(self, file: OpenFile, request: Request) -> None:
+        super().__init__(file, request)
+        self._orc = orc.ORCFile(file.for_arrow())
+        self.check_row_count(self._orc.nrows)
+        stripes, offsets, size = self._orc.nstripes, usable_offsets(request.file), max(request.file.size, 0)
+        self._offsets = [*offsets, file.size] if offsets and len(offsets) == stripes else None
+        places = self._offsets or [(2 * stripe + 1) * size // (2 * stripes) for stripe in range(stripes)]
+        self.sections = [stripe for stripe in range(stripes) if places[stripe] in request.owned]
+
+    @property
+    def schema_key(self) -> Hashable:
+        return arrow_schema_key(self._orc.schema)
+
+    def layout(self) -> Column:
+        return arrow_layout(self._orc.schema)
+
+    def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
+        wanted, names = {column.name for column in projection.top_level}, self._orc.schema.names
+        columns = [index for index, name in enumerate(names) if name in wanted]
+        if self._offsets and not self.file.is_direct and 2 * len(columns) > len(names):
+            self.file.prefetch((self._offsets[stripe], self._offsets[stripe + 1]) for stripe in sections)
+        position = 0
+        if self.request.numbered and sections and sections[0] > 0:
+            position = FOOTERS.get((self.request.identity, self.file.size), self._number).first_rows[sections[0]]
+        for stripe in sections:
+            batch = self._orc.read_stripe(stripe, columns) if columns else without_columns(self._rows(stripe))
+            yield from bounded(position, batch)
+            position += len(batch)
+
+    def _number(self) -> _Numbering:
+        stripes = self._orc.nstripes
+        return _Numbering([0, *accumulate(map(self._rows, range(stripes - 1)))], memory=40 * stripes)
+
+    def _rows(self, stripe: int) -> int:
+        """Count a stripe's rows by reading its cheapest column."""
+        costs = [(pa.types.is_timestamp(t), not pa.types.is_primitive(t)) for t in self._orc.schema.types]
+        return len(self._orc.read_stripe(stripe, [costs.index(min(costs))]))

@@ -1,0 +1,166 @@
+"""Parquet files, in row groups."""
+
+from bisect import bisect_left
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from more_itertools import consecutive_groups
+from pyiceberg.types import TimestampNanoType, TimestamptzNanoType
+
+from pyiceberg_planutil.core.arguments import KIB, MIB
+from pyiceberg_planutil.errors import UnsupportedError
+from pyiceberg_planutil.files.storage import OpenFile
+from pyiceberg_planutil.filters.statistics import Statistics
+from pyiceberg_planutil.reading.layout import Column
+from pyiceberg_planutil.reading.parquet_statistics import row_group_statistics
+from pyiceberg_planutil.reading.projection import Projection
+from pyiceberg_planutil.reading.source import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    FOOTERS,
+    Request,
+    Source,
+    arrow_layout,
+    arrow_schema_key,
+    bounded,
+)
+
+TAIL_BYTES = 64 * KIB  # what Arrow reads in the hope that it holds the footer
+
+_SMALLEST_PROBED = 64 * KIB
+_WORST_FIRST_BATCH = 256 * MIB
+
+
+class _Footer:
+    def __init__(self, metadata: pq.FileMetaData) -> None:
+        self.metadata = metadata
+        self.memory = 8 * metadata.serialized_size
+        self.groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        self.first_rows = [0, *accumulate(group.num_rows for group in self.groups)]
+
+    def owned_groups(self, owned: range) -> list[int]:
+        start, stop = (bisect_left(self._midpoints, (bound, 0)) for bound in (owned.start, owned.stop))
+        return sorted(index for _, index in self._midpoints[start:stop])
+
+    @cached_property
+    def _midpoints(self) -> list[tuple[int, int]]:
+        last = self.metadata.num_columns - 1
+        middles = ((_span(group.column(0))[0] + _span(group.column(last))[1]) // 2 for group in self.groups)
+        return sorted((min(max(middle, 0), 2**61), index) for index, middle in enumerate(middles))
+
+
+class ParquetSource(Source):
+    def __init__(self, file: OpenFile, request: Request) -> None:
+        super().__init__(file, request)
+        if request.is_whole_file:
+            self._footer = self._read_footer()
+            owned: Sequence[int] = range(len(self._footer.groups))
+        else:
+            self._footer = FOOTERS.get((request.identity, file.size), self._read_footer)
+            owned = self._footer.owned_groups(request.owned)
+        self.check_row_count(self._footer.first_rows[-1])
+        self.sections = [index for index in owned if self._footer.groups[index].num_rows]
+
+    @property
+    def schema_key(self) -> Hashable:
+        return arrow_schema_key(self._reader.schema_arrow)
+
+    def layout(self) -> Column:
+        return arrow_layout(self._reader.schema_arrow)
+
+    def statistics(self, projection: Projection) -> Mapping[int, Statistics]:
+        if len(self._footer.groups) == 1:
+            return {}  # they say no more than the file's metrics, which planning has seen
+        return row_group_statistics([self._footer.groups[index] for index in self.sections], projection)
+
+    def is_worth_probing(self, section: int) -> bool:
+        return bool(self._footer.groups[section].total_byte_size >= _SMALLEST_PROBED)
+
+    def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
+        leaves, groups = sorted(projection.leaves), self._footer.groups
+        if not self.file.is_direct:
+            self.file.prefetch(_span(groups[index].column(leaf)) for index in sections for leaf in leaves)
+        reader = self._reader_for(projection)
+        for run in map(list, consecutive_groups(sections)):
+            position, end = self._footer.first_rows[run[0]], self._footer.first_rows[run[-1] + 1]
+            for batch in self._decode(reader, run, leaves, end - position):
+                yield from bounded(position, batch)
+                position += len(batch)
+            if position != end:
+                raise EOFError(f"its row groups end at row {position:,} instead of {end:,}")
+
+    def _decode(
+        self, reader: pq.ParquetReader, run: list[int], leaves: list[int], rows: int
+    ) -> Iterator[pa.RecordBatch]:
+        """Decode in batches of about `BATCH_BYTES`.
+
+        The footer does not tell how far dictionary-encoded values expand, only that no row is larger than its
+        row group. So the first batch assumes the worst, and each later one learns from the one before.
+        """
+        groups = [self._footer.groups[index] for index in run]
+        first = min(_WORST_FIRST_BATCH // max(1, *(group.total_byte_size for group in groups)), BATCH_ROWS)
+        stored_width = 1
+        if rows > first:
+            stored_width += sum(groups[0].column(leaf).total_uncompressed_size for leaf in leaves) // groups[0].num_rows
+        first = max(min(first, BATCH_BYTES // stored_width), 1)
+        for batch in reader.iter_batches(first, run, leaves, use_threads=False):
+            if len(batch) < rows:
+                width = max(_expanded_size(batch) // max(len(batch), 1), stored_width)
+                reader.set_batch_size(min(max(BATCH_BYTES // width, 1), BATCH_ROWS))
+            yield batch
+
+    def _read_footer(self) -> _Footer:
+        if not self.file.is_direct:
+            self.file.prefetch([(max(self.file.size - TAIL_BYTES, 0), self.file.size)])
+        try:
+            self._reader = self._open(metadata=None)
+        except (OSError, pa.ArrowException):
+            if self.file.read(max(self.file.size - 4, 0), self.file.size) == pa.py_buffer(b"PARE"):
+                raise UnsupportedError(f"Encrypted files are not supported: {self.request.file.path}") from None
+            raise
+        return _Footer(self._reader.metadata)
+
+    @cached_property
+    def _reader(self) -> pq.ParquetReader:
+        return self._open(self._footer.metadata)
+
+    def _reader_for(self, projection: Projection) -> pq.ParquetReader:
+        if self.request.dictionaries:
+            return self._open(self._footer.metadata, dictionaries=list(projection.leaves))
+        schema = self._footer.metadata.schema
+        nanoseconds = any(
+            isinstance(wanted, TimestampNanoType | TimestamptzNanoType) and schema.column(leaf).physical_type == "INT96"
+            for leaf, (_, wanted) in projection.leaves.items()
+        )
+        return self._open(self._footer.metadata, int96_unit="ns") if nanoseconds else self._reader
+
+    def _open(
+        self, metadata: pq.FileMetaData | None, dictionaries: list[int] | None = None, int96_unit: str = "us"
+    ) -> pq.ParquetReader:
+        reader = pq.ParquetReader()
+        reader.open(
+            self.file.for_arrow(),
+            metadata=metadata,
+            read_dictionary=dictionaries,
+            binary_type=pa.large_binary(),
+            list_type=pa.LargeListType,
+            buffer_size=MIB if self.file.is_direct and self.file.size > 4 * MIB else 0,
+            coerce_int96_timestamp_unit=int96_unit,
+            page_checksum_verification=True,
+        )
+        return reader
+
+
+def _span(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
+    start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset or 2**62)
+    return start, start + chunk.total_compressed_size
+
+
+def _expanded_size(batch: pa.RecordBatch) -> int:
+    """Return the bytes of a batch once its dictionaries are decoded. Files written from Arrow can keep them."""
+    dictionaries = (batch.column(at).dictionary for at, t in enumerate(batch.schema.types) if pa.types.is_dictionary(t))
+    expanded = sum(values.nbytes * len(batch) // max(len(values), 1) for values in dictionaries)
+    return int(batch.get_total_buffer_size() + expanded)

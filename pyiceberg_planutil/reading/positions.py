@@ -1,0 +1,128 @@
+"""Rows deleted by position: position delete files and deletion vectors."""
+
+import struct
+import zlib
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyiceberg.manifest import DataFile, FileFormat
+from pyiceberg.table.puffin import MAGIC_BYTES, Footer
+from pyiceberg.types import LongType, NestedField, StringType
+from pyroaring import BitMap64
+
+from pyiceberg_planutil.core.arguments import MIB
+from pyiceberg_planutil.core.files import v3_field
+from pyiceberg_planutil.errors import UnsupportedError
+from pyiceberg_planutil.files.cache import Cache
+from pyiceberg_planutil.files.storage import OpenFile, open_file
+from pyiceberg_planutil.reading.opening import TableFiles
+
+DELETES: Cache[Any] = Cache(512 * MIB, size_of=lambda deletes: deletes.memory)
+
+_FIELDS = (
+    NestedField(2147483546, "file_path", StringType(), required=True),
+    NestedField(2147483545, "pos", LongType(), required=True),
+)
+_VECTOR_MAGIC = bytes.fromhex("d1d33964")
+
+
+class _Positions:
+    """Deleted positions by the path of their data file."""
+
+    def __init__(self, by_path: Mapping[str, BitMap64]) -> None:
+        self.by_path = dict(by_path)
+        self.memory = sum(256 + len(path) + len(bitmap.serialize()) for path, bitmap in by_path.items())
+
+
+def deleted_positions(files: TableFiles, deletes: Iterable[DataFile], path: str) -> list[BitMap64]:
+    """Return the positions that each of some delete files removes from one data file, if it removes any."""
+    bitmaps = []
+    for delete in deletes:
+        if delete.file_format is FileFormat.PUFFIN:
+            key, load = (files.identity(delete), v3_field(delete, "content_offset"), path), _read_vector
+            positions = DELETES.get(key, partial(load, files, delete, path))
+        else:
+            positions = DELETES.get(files.identity(delete), partial(_read_delete_file, files, delete))
+        if path in positions.by_path:
+            bitmaps.append(positions.by_path[path])
+    return bitmaps
+
+
+def to_bitmap(positions: pa.Array) -> BitMap64:
+    values = positions.cast(pa.uint64())
+    if values.null_count:
+        raise ValueError("a deleted position is null")
+    numbers = array("Q")
+    if len(values):
+        numbers.frombytes(values.buffers()[1].slice(8 * values.offset, 8 * len(values)))
+    return BitMap64(numbers)
+
+
+def live_rows(deleted: BitMap64, first: int, count: int) -> pa.Array | None:
+    """Tell which of `count` rows from position `first` are not deleted, or return None if none is."""
+    gone = (deleted & BitMap64(range(first, first + count))).to_array()
+    if not gone:
+        return None
+    rows = pc.subtract(pa.Array.from_buffers(pa.int64(), len(gone), [None, pa.py_buffer(gone)]), first)
+    return pc.inverse_permutation(rows.cast(pa.int32()), max_index=count - 1).is_null()
+
+
+def _read_delete_file(files: TableFiles, delete: DataFile) -> _Positions:
+    by_path: defaultdict[str, BitMap64] = defaultdict(BitMap64)
+    with files.open(delete, files.whole(delete, dictionaries=True), all_columns=True) as (source, schema):
+        projection = schema.projection("positions", _FIELDS)
+        names = {column.field_id: column.name for column in projection.top_level}
+        if len(names) < len(_FIELDS):
+            raise ValueError("it lacks the file_path or the pos column")
+        for _, batch in source.batches(source.sections, projection):
+            paths, positions = (batch.column(names[field.field_id]) for field in _FIELDS)
+            for path, start, end in _runs(paths.dictionary_encode()):
+                by_path[path] |= to_bitmap(positions[start:end])
+    return _Positions(by_path)
+
+
+def _runs(paths: pa.DictionaryArray) -> Iterator[tuple[str, int, int]]:
+    runs = pc.run_end_encode(paths.indices)
+    ends = runs.run_ends.to_pylist()
+    return zip(paths.dictionary.take(runs.values).cast(pa.string()).to_pylist(), [0, *ends], ends, strict=False)
+
+
+def _read_vector(files: TableFiles, delete: DataFile, path: str) -> _Positions:
+    if delete.key_metadata:
+        raise UnsupportedError(f"Encrypted files are not supported: {delete.file_path}")
+    offset, size = v3_field(delete, "content_offset"), v3_field(delete, "content_size_in_bytes")
+    with open_file(files.io, delete.file_path) as file:
+        if offset is None or size is None:  # pyiceberg's own tasks do not say where the blob is
+            blobs = _blobs_for(file, path)
+            return _Positions({path: BitMap64().union(*(_decode_vector(file, *blob) for blob in blobs))})
+        vector = _decode_vector(file, offset, size)
+        if len(vector) != delete.record_count:
+            raise ValueError(
+                f"a vector has {len(vector):,} positions, but its manifest records {delete.record_count:,}"
+            )
+        return _Positions({v3_field(delete, "referenced_data_file") or path: vector})
+
+
+def _blobs_for(file: OpenFile, path: str) -> list[tuple[int, int]]:
+    footer_end = file.size - 12
+    footer_size, flags, magic = struct.unpack("<II4s", file.read(footer_end, file.size))
+    if magic != MAGIC_BYTES or flags:
+        raise ValueError("not a Puffin file with a plain footer")
+    footer = Footer.model_validate_json(file.read(footer_end - footer_size, footer_end).to_pybytes())
+    return [(blob.offset, blob.length) for blob in footer.blobs if blob.properties.get("referenced-data-file") == path]
+
+
+def _decode_vector(file: OpenFile, offset: int, size: int) -> BitMap64:
+    """Decode a blob: its length, a magic number, a portable 64-bit Roaring bitmap and a CRC-32."""
+    blob = file.read(offset, offset + size).to_pybytes()
+    length, body, checksum = int.from_bytes(blob[:4], "big"), blob[4:-4], int.from_bytes(blob[-4:], "big")
+    if length != len(body) or not body.startswith(_VECTOR_MAGIC):
+        raise ValueError(f"there is no whole deletion vector at byte {offset:,}")
+    if zlib.crc32(body) != checksum:
+        raise ValueError(f"the deletion vector at byte {offset:,} fails its checksum")
+    return BitMap64.deserialize(body[len(_VECTOR_MAGIC) :])

@@ -1,0 +1,97 @@
+"""What the readers of the three file formats have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import pyarrow as pa
+
+from pyiceberg_planutil.core.arguments import MIB
+from pyiceberg_planutil.core.files import PlannedFile
+from pyiceberg_planutil.files.cache import Cache
+from pyiceberg_planutil.files.storage import OpenFile
+from pyiceberg_planutil.filters.statistics import Statistics
+from pyiceberg_planutil.reading.layout import Column, from_arrow
+from pyiceberg_planutil.reading.projection import Projection
+
+BATCH_BYTES = 8 * MIB
+BATCH_ROWS = 128 * 1024
+
+FOOTERS: Cache[Any] = Cache(256 * MIB, size_of=lambda footer: footer.memory)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The part of a file to read."""
+
+    file: PlannedFile
+    owned: range
+    identity: Hashable
+    """Names the file's content, for caches."""
+    numbered: bool = False
+    """Whether positions must count from the start of the file. Some formats pay extra for that."""
+    dictionaries: bool = False
+    """Whether text may come dictionary-encoded."""
+
+    @property
+    def is_whole_file(self) -> bool:
+        return self.owned.start == 0 and self.owned.stop > self.file.size
+
+
+class Source(ABC):
+    """An open file, as sections (row groups, stripes or runs of blocks) that each have one owner."""
+
+    sections: Sequence[int]
+    """The sections that the request owns."""
+
+    def __init__(self, file: OpenFile, request: Request) -> None:
+        self.file = file
+        self.request = request
+
+    @property
+    @abstractmethod
+    def schema_key(self) -> Hashable:
+        """Equal for files that have the same `layout`."""
+
+    @abstractmethod
+    def layout(self) -> Column: ...
+
+    @abstractmethod
+    def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Yield the columns that a projection needs, in batches bounded in bytes, each with its first position."""
+
+    def statistics(self, projection: Projection) -> Mapping[int, Statistics]:
+        """Describe a projection's primitives in each owned section, by field id."""
+        return {}
+
+    def is_worth_probing(self, section: int) -> bool:
+        """Tell whether looking at the filter's columns first could save decoding the others."""
+        return False
+
+    def check_row_count(self, rows: int) -> None:
+        if rows != self.request.file.rows >= 0:
+            raise ValueError(f"it has {rows:,} rows, but its manifest records {self.request.file.rows:,}")
+
+
+def arrow_layout(schema: pa.Schema) -> Column:
+    return from_arrow(pa.field("", pa.struct(schema)), count())
+
+
+def arrow_schema_key(schema: pa.Schema) -> bytes:
+    """Unlike the schema itself, its serialized form compares field ids."""
+    key: bytes = schema.remove_metadata().serialize().to_pybytes()
+    return key
+
+
+def bounded(position: int, batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Cut a batch that is much larger than `BATCH_BYTES`."""
+    slices = max(batch.get_total_buffer_size() // BATCH_BYTES, len(batch) // BATCH_ROWS)
+    step = -(-len(batch) // slices) if slices > 1 else len(batch)
+    for start in range(0, len(batch), max(step, 1)):
+        yield position + start, batch if slices <= 1 else batch.slice(start, step)
+
+
+def without_columns(rows: int) -> pa.RecordBatch:
+    return pa.record_batch([pa.nulls(rows)], names=["_"]).select([])

@@ -1,0 +1,128 @@
+"""Reading one byte range of one data file: its live, matching rows, in the table's schema."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from more_itertools import constrained_batches, map_reduce, partition
+from pyiceberg.manifest import DataFile, DataFileContent
+from pyroaring import BitMap64
+
+from pyiceberg_planutil.core.arguments import MIB
+from pyiceberg_planutil.core.files import PlannedFile
+from pyiceberg_planutil.core.ranges import owned_range
+from pyiceberg_planutil.errors import UnreadableFileError
+from pyiceberg_planutil.filters.predicates import EVERYTHING
+from pyiceberg_planutil.filters.rows import matches
+from pyiceberg_planutil.filters.statistics import may_match
+from pyiceberg_planutil.reading.equality import key_table, matching_rows
+from pyiceberg_planutil.reading.opening import FileSchema, TableFiles
+from pyiceberg_planutil.reading.positions import deleted_positions, live_rows, to_bitmap
+from pyiceberg_planutil.reading.selection import POSITION_COLUMN, Selection
+from pyiceberg_planutil.reading.source import Request, Source, without_columns
+
+_KEY_CHUNK_BYTES = 64 * MIB
+
+
+def read_range(
+    files: TableFiles, selection: Selection, planned: PlannedFile, start: int, length: int
+) -> Iterator[pa.RecordBatch]:
+    task = planned.task
+    deletes = sorted(task.delete_files, key=lambda delete: delete.file_path)
+    by_position, by_equality = map(list, partition(lambda d: d.content == DataFileContent.EQUALITY_DELETES, deletes))
+    numbered = bool(by_position) or POSITION_COLUMN in selection.metadata_fields
+    request = Request(planned, owned_range(planned, start, length), files.identity(task.file), numbered)
+    with files.open(task.file, request, selection.all_columns) as (source, schema):
+        file = _DataFile(files, selection, task.file, source, schema)
+        sections, must_filter = file.sections_to_read()
+        if sections:
+            deleted = [*deleted_positions(files, by_position, planned.path), *file.equal_rows(sections, by_equality)]
+            yield from file.rows(sections, must_filter, deleted)
+
+
+class _DataFile:
+    def __init__(
+        self, files: TableFiles, selection: Selection, file: DataFile, source: Source, schema: FileSchema
+    ) -> None:
+        self._files = files
+        self._selection = selection
+        self._path = file.file_path
+        self._constants = selection.constants(file)
+        self._source = source
+        self._schema = schema
+
+    def sections_to_read(self) -> tuple[Sequence[int], bool]:
+        """Return the owned sections that may hold a match, and whether they may hold other rows too."""
+        source, row_filter, keys = self._source, self._selection.row_filter, self._selection.filter_keys
+        if row_filter == EVERYTHING or not source.sections:
+            return source.sections, False
+        projection = self._schema.projection(keys.field_ids, keys.fields)
+        if statistics := source.statistics(projection):
+            count = len(source.sections)
+            may_pass, may_fail = (may_match(f, statistics, count).to_pylist() for f in (row_filter, ~row_filter))
+        else:
+            may_pass = may_fail = [True] * len(source.sections)
+
+        def has_match(section: int) -> bool:
+            if not source.is_worth_probing(section) or not self._reads_more_than(projection.leaves):
+                return True
+            batches = (batch for _, batch in source.batches([section], projection))
+            return any(self._matches(projection.apply(b, self._constants), len(b)).true_count for b in batches)
+
+        candidates = compress(zip(source.sections, may_fail, strict=True), may_pass)
+        kept = [(section, mixed) for section, mixed in candidates if not mixed or has_match(section)]
+        return [section for section, _ in kept], any(mixed for _, mixed in kept)
+
+    def equal_rows(self, sections: Sequence[int], deletes: list[DataFile]) -> Iterator[BitMap64]:
+        """Yield the positions of the rows that equality deletes remove."""
+        for field_ids, alike in map_reduce(deletes, lambda d: tuple(sorted(d.equality_ids or ()))).items():
+            if not field_ids:
+                raise UnreadableFileError(alike[0].file_path, "its manifest entry names no equality columns")
+            keys = self._selection.keys(field_ids)
+            projection = self._schema.projection(field_ids, keys.fields)
+            for chunk in _chunks(self._source.batches(sections, projection)):
+                rows = pa.concat_tables(key_table(keys.values(projection.apply(b, self._constants))) for _, b in chunk)
+                positions = pa.concat_arrays([pa.arange(first, first + len(batch)) for first, batch in chunk])
+                for matched in matching_rows(self._files, alike, keys, rows):
+                    yield to_bitmap(positions.take(matched))
+
+    def rows(self, sections: Sequence[int], must_filter: bool, deletes: list[BitMap64]) -> Iterator[pa.RecordBatch]:
+        selection, width = self._selection, len(self._selection.fields)
+        if must_filter:
+            projection = self._schema.projection("filtered", selection.filtered_fields)
+        else:
+            projection = self._schema.projection("selected", selection.fields)
+        deleted = deletes[0].union(*deletes[1:]) if len(deletes) > 1 else deletes[0] if deletes else None
+        for position, raw in self._source.batches(sections, projection):
+            arrays, count = projection.apply(raw, self._constants), len(raw)
+            keep = live_rows(deleted, position, count) if deleted else None
+            if must_filter:
+                passing = self._matches(arrays[width:], count)
+                keep = passing if keep is None else pc.and_(keep, passing)
+            columns = arrays[:width]
+            for field in selection.metadata_fields:
+                is_position = field == POSITION_COLUMN
+                path = pa.scalar(self._path, pa.large_string())
+                columns.append(pa.arange(position, position + count) if is_position else pa.repeat(path, count))
+            if keep is not None and keep.false_count:
+                count = keep.true_count
+                columns = [column.filter(keep) for column in columns] if count else []
+            if count:
+                yield pa.record_batch(columns, schema=selection.arrow_schema) if columns else without_columns(count)
+
+    def _matches(self, arrays: Sequence[pa.Array], count: int) -> pa.Array:
+        keys = self._selection.filter_keys
+        columns = dict(zip(keys.field_ids, keys.values(arrays), strict=True))
+        return matches(self._selection.row_filter, columns.__getitem__, count)
+
+    def _reads_more_than(self, leaves: Mapping[int, Any]) -> bool:
+        return not self._schema.projection("selected", self._selection.fields).leaves.keys() <= leaves.keys()
+
+
+def _chunks(batches: Iterator[tuple[int, pa.RecordBatch]]) -> Iterator[tuple[tuple[int, pa.RecordBatch], ...]]:
+    """Gather batches, because matching has a fixed cost for each set of keys."""
+    return constrained_batches(
+        batches, _KEY_CHUNK_BYTES, get_len=lambda at: at[1].nbytes + 16 * len(at[1]), strict=False
+    )

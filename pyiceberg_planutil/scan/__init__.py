@@ -1,0 +1,1 @@
+"""`plan_scan`: a pyiceberg scan in, a `ScanPlan` out."""

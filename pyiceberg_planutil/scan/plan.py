@@ -1,0 +1,109 @@
+"""`ScanPlan`: the tasks of a scan, and ways to read them here."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import inf
+from typing import Any
+
+import pyarrow as pa
+from more_itertools import map_reduce
+from pyiceberg.expressions import AlwaysTrue
+from pyiceberg.manifest import FileFormat
+from pyiceberg.schema import Schema
+
+from pyiceberg_planutil.core.arguments import whole_number
+from pyiceberg_planutil.core.balance import shard_members
+from pyiceberg_planutil.core.ranges import first_byte
+from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit
+from pyiceberg_planutil.reading.reader import TaskReader
+from pyiceberg_planutil.reading.request import ScanRequest
+from pyiceberg_planutil.scan.report import ScanReport, Trace, build_report
+
+
+class ScanPlan:
+    """The tasks of a scan and the reader for them. Get one from `plan_scan` or from a micro-batch."""
+
+    def __init__(
+        self, tasks: Iterable[CombinedFileScanTask], request: ScanRequest, reader: TaskReader, trace: Trace
+    ) -> None:
+        self._tasks = tuple(tasks)
+        self._request = request
+        self._reader = reader
+        self._trace = trace
+
+    @property
+    def tasks(self) -> Sequence[CombinedFileScanTask]:
+        return self._tasks
+
+    @property
+    def reader(self) -> TaskReader:
+        """What a worker needs, besides a task."""
+        return self._reader
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The Arrow schema of every batch."""
+        return self.reader.schema
+
+    @property
+    def limit(self) -> int | None:
+        return self._request.limit
+
+    @cached_property
+    def report(self) -> ScanReport:
+        return build_report(self._trace, self._tasks, str(self._request.row_filter.expression), self.schema.names)
+
+    def to_arrow(self) -> pa.Table:
+        """Read all the rows, in plan order."""
+        return self.reader.read_splits(self._splits(), read_ahead=inf).read_all()
+
+    def to_arrow_batch_reader(self) -> pa.RecordBatchReader:
+        """Stream all the rows, in plan order and in bounded memory."""
+        return self.reader.read_splits(self._splits())
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        return self.to_arrow_batch_reader().__arrow_c_stream__(requested_schema)
+
+    def __arrow_c_schema__(self) -> Any:
+        return self.schema.__arrow_c_schema__()
+
+    def count(self) -> int:
+        """Count the rows, reading only the files for which the metadata has no exact answer."""
+        total, unsure = 0, []
+        for splits in map_reduce(self._splits(), lambda split: id(split.planned)).values():
+            rows = known_rows(splits, self._request)
+            total += rows or 0
+            unsure += splits if rows is None else []
+        limit = None if self.limit is None else max(self.limit - total, 0)
+        counting = TaskReader.for_request(replace(self._request, selected=Schema(), limit=limit))
+        total += sum(map(len, counting.read_splits(unsure)))
+        return total if self.limit is None else min(total, self.limit)
+
+    def shard(self, index: int, count: int) -> "ScanPlan":
+        """Return one of `count` disjoint, evenly weighted parts of the plan. Every process gets the same parts."""
+        count, index = whole_number("count", count), whole_number("index", index, minimum=0)
+        if index >= count:
+            raise ValueError(f"index must be below count ({count}): {index}")
+        members = shard_members([task.weight for task in self._tasks], index, count)
+        return ScanPlan((self._tasks[position] for position in members), self._request, self._reader, self._trace)
+
+    def _splits(self) -> Iterator[FileSplit]:
+        return (split for task in self._tasks for split in task.splits)
+
+    def __repr__(self) -> str:
+        splits = sum(len(task.splits) for task in self._tasks)
+        return f"ScanPlan(tasks={len(self._tasks)}, splits={splits}, snapshot_id={self._trace.snapshot_id})"
+
+
+def known_rows(splits: Sequence[FileSplit], request: ScanRequest) -> int | None:
+    """Return the live, matching rows in some splits of one file, if the metadata gives the exact number."""
+    file = splits[0].planned
+    if sum(split.length for split in splits) < file.size - first_byte(file) or file.rows < 0:
+        return None
+    if request.row_filter.terms and file.task.residual != AlwaysTrue():
+        return None
+    deletes = list(file.task.delete_files) if file.delete_count else []
+    if len(deletes) > 1 or any(delete.file_format is not FileFormat.PUFFIN for delete in deletes):
+        return None
+    return file.rows - sum(delete.record_count for delete in deletes)

@@ -1,0 +1,90 @@
+"""The settings of a plan, and where each comes from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, TypedDict, get_args
+
+from pyiceberg_planutil.core.arguments import byte_count, whole_number
+from pyiceberg_planutil.core.arranging import Rules, Weigh
+from pyiceberg_planutil.core.planning import DEFAULT_LOOKBACK, DEFAULT_OPEN_FILE_COST, DEFAULT_SPLIT_SIZE
+
+Origin = Literal["argument", "scan option", "table property", "default"]
+
+
+class SplitSettings(TypedDict, total=False):
+    """The keyword arguments of `plan_scan`, for functions that pass them on."""
+
+    split_size: int | str | None
+    lookback: int | None
+    open_file_cost: int | str | None
+    parallelism: int | None
+    group_by: str | Sequence[str] | None
+    weigh: Weigh
+
+
+@dataclass(frozen=True)
+class Settings:
+    rules: Rules
+    origins: Mapping[str, Origin]
+
+
+def _count(name: str, value: int | str) -> int:
+    if isinstance(value, str) and not value.strip().removeprefix("-").isdecimal():
+        raise ValueError(f"{name} must be a whole number: {value!r}")
+    return whole_number(name, int(value) if isinstance(value, str) else value)
+
+
+# For each setting: its table property, the name that Spark gives it as a read option, its default and its parser.
+_PROPERTIES: dict[str, tuple[str, str, int, Callable[[str, Any], int]]] = {
+    "split_size": ("read.split.target-size", "split-size", DEFAULT_SPLIT_SIZE, byte_count),
+    "lookback": ("read.split.planning-lookback", "lookback", DEFAULT_LOOKBACK, _count),
+    "open_file_cost": (
+        "read.split.open-file-cost",
+        "file-open-cost",
+        DEFAULT_OPEN_FILE_COST,
+        partial(byte_count, minimum=0),
+    ),
+}
+
+
+def resolve(arguments: SplitSettings, options: Mapping[str, Any], properties: Mapping[str, Any]) -> Settings:
+    """Take each setting from the arguments, else the scan's options, else the table's properties, else its default."""
+    if unknown := arguments.keys() - SplitSettings.__annotations__.keys():
+        raise TypeError(
+            f"Unknown setting {min(unknown)!r}; the settings are {', '.join(SplitSettings.__annotations__)}"
+        )
+    values: dict[str, Any] = {}
+    origins: dict[str, Origin] = {}
+    for name, (key, spark_key, default, parse) in _PROPERTIES.items():
+        candidates: list[tuple[Origin, str, Any]] = [
+            ("argument", name, arguments.get(name)),
+            ("scan option", f"The scan option {key}", options.get(key)),
+            ("scan option", f"The scan option {spark_key}", options.get(spark_key)),
+            ("table property", f"The table property {key}", properties.get(key)),
+            ("default", name, default),
+        ]
+        origins[name], label, value = next(candidate for candidate in candidates if candidate[2] is not None)
+        values[name] = parse(label, value)
+
+    parallelism, weigh = arguments.get("parallelism"), arguments.get("weigh", "file")
+    if weigh not in get_args(Weigh):
+        raise ValueError(f"weigh must be 'file' or 'projected': {weigh!r}")
+    values |= {
+        "parallelism": None if parallelism is None else whole_number("parallelism", parallelism),
+        "group_by": _field_names(arguments.get("group_by")),
+        "weigh": weigh,
+    }
+    origins |= {
+        name: "default" if values[name] in (None, "file") else "argument" for name in values if name not in origins
+    }
+    return Settings(Rules(**values), origins)
+
+
+def _field_names(group_by: str | Sequence[str] | None) -> tuple[str, ...] | None:
+    if group_by is None:
+        return None
+    names = (group_by,) if isinstance(group_by, str) else tuple(group_by)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"group_by must be the names of partition fields: {group_by!r}")
+    return names or None
