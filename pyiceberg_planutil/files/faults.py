@@ -9,9 +9,9 @@ from typing import Any
 from pyiceberg_planutil.errors import PlanUtilError, UnreadableFileError
 
 _SECRET_NAME = re.compile(r"secret|token|password|credential|key|connection-string|authorization", re.IGNORECASE)
-_SECRET_IN_URI = re.compile(
-    r"(?<=://)[^/\s:@]*:[^\s@]*(?=@)|(?<=[?&])[\w-]*(?:sig|token|credential)[\w-]*=[^&\s]+", re.I
-)
+_SECRET_IN_URI = re.compile(r"(?<=://)[^/\s:@]*:[^\s@]*(?=@)|(?<=[?&])[\w-]*(?:sig|token|cred)[\w-]*=[^&\s]+", re.I)
+# Stores answer a HEAD request without a body, so their refusals give no reason.
+_REFUSAL = re.compile(r"HTTP status 40[013]|Bad Request|Forbidden|ACCESS_DENIED|access denied")
 _SHORTEST_SECRET = 4
 
 
@@ -24,7 +24,8 @@ def blame(path: str, properties: Mapping[str, Any]) -> Iterator[None]:
         raise
     except Exception as error:
         cause = without_secrets(error, properties)
-        raise UnreadableFileError(redact(path, properties), describe(cause)) from cause
+        hint = " (the store refused: have the credentials expired?)" if _REFUSAL.search(str(cause)) else ""
+        raise UnreadableFileError(redact(path, properties), describe(cause) + hint) from cause
 
 
 def describe(error: BaseException) -> str:

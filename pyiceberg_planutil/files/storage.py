@@ -1,16 +1,18 @@
 """Fetching bytes through a table's `FileIO`."""
 
 import os
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from copy import copy
 from operator import itemgetter
 from threading import Lock
 from typing import Any
 
 import pyarrow as pa
 from fsspec.spec import AbstractBufferedFile
-from pyiceberg.io import FileIO
+from pyiceberg.io import S3_SIGNER, FileIO
 
 from pyiceberg_planutil.core.arguments import KIB, MIB
 from pyiceberg_planutil.files.faults import blame
@@ -18,12 +20,22 @@ from pyiceberg_planutil.files.threads import map_in_order
 
 REMOTE_THREADS = 16
 
+_CATALOG_LOGIN = re.compile(r"uri|token|credential|auth|(auth|header)\..*")
 _SMALL_GAP = 8 * KIB
 _LARGEST_GAP = MIB
 
 
 def is_local(path: str) -> bool:
     return path.startswith("file:") or "://" not in path
+
+
+def without_catalog_access(io: FileIO) -> FileIO:
+    """Return a `FileIO` for workers. pyiceberg copies a catalog's login into it, which only a remote signer needs."""
+    if type(io).__module__.partition(".")[0] != "pyiceberg" or S3_SIGNER in io.properties:
+        return io
+    stripped = copy(io)
+    stripped.properties = {name: value for name, value in io.properties.items() if not _CATALOG_LOGIN.fullmatch(name)}
+    return stripped
 
 
 def read_whole(io: FileIO, path: str) -> bytes:

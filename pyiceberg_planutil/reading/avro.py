@@ -19,6 +19,7 @@ from pyiceberg_planutil.reading.projection import Projection
 from pyiceberg_planutil.reading.source import FOOTERS, Request, Source, bounded, without_columns
 
 _FIRST_LOOK = 16 * KIB
+_USUAL_BLOCK = 64 * KIB
 _FETCH_BYTES = 16 * MIB
 _DECODE_BYTES = MIB  # compressed
 
@@ -107,10 +108,10 @@ class AvroSource(Source):
 
     def _up_to_a_marker(self, data: bytes, base: int) -> bytes:
         """Extend bytes fetched from `base` to the end of the next sync marker, or of the file."""
-        search_from, step = len(data) - avro.SYNC_SIZE + 1, _FIRST_LOOK
+        search_from, step = len(data) - avro.SYNC_SIZE + 1, _USUAL_BLOCK
         while (marker := data.find(self._header.sync, search_from)) < 0 and base + len(data) < self.file.size:
             data += self.file.read(base + len(data), base + len(data) + step).to_pybytes()
-            step *= 4
+            step += step // 4
         return data if marker < 0 else data[: marker + avro.SYNC_SIZE]
 
 

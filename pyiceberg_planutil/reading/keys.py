@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.filters.columns import ColumnFacts, lone_field
 from pyiceberg_planutil.reading.casts import storage
 
@@ -15,8 +14,6 @@ class Keys:
 
     def __init__(self, field_ids: Iterable[int], columns: Mapping[int, ColumnFacts]) -> None:
         self.field_ids = tuple(field_ids)
-        if unknown := set(self.field_ids) - columns.keys():
-            raise UnsupportedError(f"An equality delete uses field {unknown.pop()}, which no schema of the table has")
         lone = [lone_field(field_id, columns) for field_id in self.field_ids]
         self.fields = [field for field, _ in lone]
         self._depths = [depth for _, depth in lone]

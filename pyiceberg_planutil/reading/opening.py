@@ -13,7 +13,7 @@ from pyiceberg.types import NestedField
 from pyiceberg_planutil.core.arguments import MIB
 from pyiceberg_planutil.core.files import PlannedFile
 from pyiceberg_planutil.errors import UnsupportedError
-from pyiceberg_planutil.files.storage import open_file
+from pyiceberg_planutil.files.storage import open_file, without_catalog_access
 from pyiceberg_planutil.reading.avro import AvroSource
 from pyiceberg_planutil.reading.layout import Column, with_mapping
 from pyiceberg_planutil.reading.orc import OrcSource
@@ -40,7 +40,7 @@ class TableFiles:
         self._schemas: dict[Hashable, FileSchema] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_schemas": {}}
+        return self.__dict__ | {"_schemas": {}, "io": without_catalog_access(self.io)}
 
     def identity(self, file: DataFile) -> Hashable:
         """Name a file's content. A path alone does not: a dropped table's may be used again."""
@@ -65,7 +65,11 @@ class TableFiles:
     def _schema_of(self, source: Source) -> "FileSchema":
         key = source.schema_key
         if (schema := self._schemas.get(key)) is None:
-            root = with_mapping(source.layout(), self._name_mapping.root) if self._name_mapping else source.layout()
+            root = (
+                with_mapping(source.layout(), self._name_mapping.root)
+                if self._name_mapping is not None
+                else source.layout()
+            )
             if self._name_mapping is None and all(column.field_id is None for column in root.children):
                 raise ValueError("it has no field ids, and the table has no schema.name-mapping.default")
             if len(self._schemas) >= _SCHEMAS_KEPT:

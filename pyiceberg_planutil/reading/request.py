@@ -1,8 +1,9 @@
 """What a pyiceberg scan asks for, checked and resolved against the right schema."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from pyiceberg.expressions import And, BooleanExpression, parser
 from pyiceberg.io import FileIO
 from pyiceberg.schema import Schema
 from pyiceberg.table import BaseScan
@@ -44,6 +45,24 @@ class ScanRequest:
             None if scan.limit is None else whole_number("limit", scan.limit, minimum=0),
             scan.case_sensitive,
         )
+
+    def narrow(
+        self, row_filter: str | BooleanExpression | None, selected_fields: Sequence[str] | None, limit: int | None
+    ) -> "ScanRequest":
+        request = self
+        if row_filter is not None:
+            if self.limit is not None:
+                raise ValueError(f"A filter cannot be added after a limit: the limit is {self.limit}")
+            both = And(
+                self.row_filter.expression, parser.parse(row_filter) if isinstance(row_filter, str) else row_filter
+            )
+            request = replace(request, row_filter=ScanFilter(both, self.schema, self.case_sensitive))
+        if selected_fields is not None:
+            request = replace(request, selected=select(self.selected, selected_fields, self.case_sensitive))
+        if limit is not None:
+            limit = whole_number("limit", limit, minimum=0)
+            request = replace(request, limit=limit if self.limit is None else min(limit, self.limit))
+        return request
 
 
 def select(schema: Schema, names: Sequence[str], case_sensitive: bool) -> Schema:

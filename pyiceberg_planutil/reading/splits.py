@@ -78,8 +78,9 @@ class _DataFile:
     def equal_rows(self, sections: Sequence[int], deletes: list[DataFile]) -> Iterator[BitMap64]:
         """Yield the positions of the rows that equality deletes remove."""
         for field_ids, alike in map_reduce(deletes, lambda d: tuple(sorted(d.equality_ids or ()))).items():
-            if not field_ids:
-                raise UnreadableFileError(alike[0].file_path, "its manifest entry names no equality columns")
+            if not field_ids or not self._selection.columns.keys() >= set(field_ids):
+                reason = f"its equality fields, {list(field_ids)}, are not columns that the table has ever had"
+                raise UnreadableFileError(alike[0].file_path, reason)
             keys = self._selection.keys(field_ids)
             projection = self._schema.projection(field_ids, keys.fields)
             for chunk in _chunks(self._source.batches(sections, projection)):

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 from more_itertools import map_reduce
-from pyiceberg.expressions import AlwaysTrue
+from pyiceberg.expressions import AlwaysTrue, BooleanExpression
 from pyiceberg.manifest import FileFormat
 from pyiceberg.schema import Schema
 
@@ -56,11 +56,11 @@ class ScanPlan:
 
     def to_arrow(self) -> pa.Table:
         """Read all the rows, in plan order."""
-        return self.reader.read_splits(self._splits(), read_ahead=inf).read_all()
+        return self.reader.read_splits(_splits(self._tasks), read_ahead=inf).read_all()
 
     def to_arrow_batch_reader(self) -> pa.RecordBatchReader:
         """Stream all the rows, in plan order and in bounded memory."""
-        return self.reader.read_splits(self._splits())
+        return self.reader.read_splits(_splits(self._tasks))
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         return self.to_arrow_batch_reader().__arrow_c_stream__(requested_schema)
@@ -70,15 +70,25 @@ class ScanPlan:
 
     def count(self) -> int:
         """Count the rows, reading only the files for which the metadata has no exact answer."""
-        total, unsure = 0, []
-        for splits in map_reduce(self._splits(), lambda split: id(split.planned)).values():
-            rows = known_rows(splits, self._request)
-            total += rows or 0
-            unsure += splits if rows is None else []
-        limit = None if self.limit is None else max(self.limit - total, 0)
+        known, unknown = self._tally(self._tasks)
+        limit = None if self.limit is None else max(self.limit - known, 0)
         counting = TaskReader.for_request(replace(self._request, selected=Schema(), limit=limit))
-        total += sum(map(len, counting.read_splits(unsure)))
-        return total if self.limit is None else min(total, self.limit)
+        return self._capped(known + sum(map(len, counting.read_splits(unknown))))
+
+    def known_count(self, tasks: Iterable[CombinedFileScanTask] | None = None) -> int | None:
+        """Return the exact rows of the plan, or of some of its tasks, if the metadata tells. This does no I/O."""
+        known, unknown = self._tally(self._tasks if tasks is None else tasks)
+        return self._capped(known) if not unknown or (self.limit is not None and known >= self.limit) else None
+
+    def narrow(
+        self,
+        row_filter: str | BooleanExpression | None = None,
+        selected_fields: Sequence[str] | None = None,
+        limit: int | None = None,
+    ) -> "ScanPlan":
+        """Return the same tasks with a further filter, fewer columns or a lower limit. No file is pruned again."""
+        request = self._request.narrow(row_filter, selected_fields, limit)
+        return ScanPlan(self._tasks, request, TaskReader.for_request(request), self._trace)
 
     def shard(self, index: int, count: int) -> "ScanPlan":
         """Return one of `count` disjoint, evenly weighted parts of the plan. Every process gets the same parts."""
@@ -88,20 +98,35 @@ class ScanPlan:
         members = shard_members([task.weight for task in self._tasks], index, count)
         return ScanPlan((self._tasks[position] for position in members), self._request, self._reader, self._trace)
 
-    def _splits(self) -> Iterator[FileSplit]:
-        return (split for task in self._tasks for split in task.splits)
+    def _tally(self, tasks: Iterable[CombinedFileScanTask]) -> tuple[int, list[FileSplit]]:
+        """Return the rows that the metadata vouches for, and the splits that it does not."""
+        if self._request.row_filter is not self._trace.row_filter:
+            return 0, list(_splits(tasks))  # the residuals speak of another filter
+        known, unknown = 0, []
+        for splits in map_reduce(_splits(tasks), lambda split: id(split.planned)).values():
+            rows = _known_rows(splits, filtered=bool(self._request.row_filter.terms))
+            known += rows or 0
+            unknown += splits if rows is None else []
+        return known, unknown
+
+    def _capped(self, rows: int) -> int:
+        return rows if self.limit is None else min(rows, self.limit)
 
     def __repr__(self) -> str:
         splits = sum(len(task.splits) for task in self._tasks)
         return f"ScanPlan(tasks={len(self._tasks)}, splits={splits}, snapshot_id={self._trace.snapshot_id})"
 
 
-def known_rows(splits: Sequence[FileSplit], request: ScanRequest) -> int | None:
+def _splits(tasks: Iterable[CombinedFileScanTask]) -> Iterator[FileSplit]:
+    return (split for task in tasks for split in task.splits)
+
+
+def _known_rows(splits: Sequence[FileSplit], filtered: bool) -> int | None:
     """Return the live, matching rows in some splits of one file, if the metadata gives the exact number."""
     file = splits[0].planned
     if sum(split.length for split in splits) < file.size - first_byte(file) or file.rows < 0:
         return None
-    if request.row_filter.terms and file.task.residual != AlwaysTrue():
+    if filtered and file.task.residual != AlwaysTrue():
         return None
     deletes = list(file.task.delete_files) if file.delete_count else []
     if len(deletes) > 1 or any(delete.file_format is not FileFormat.PUFFIN for delete in deletes):

@@ -99,8 +99,9 @@ class Planner:
 
     def plan(self, found: Found, snapshot_id: int | None, started: float) -> ScanPlan:
         tasks = arrange(found.files, self.settings.rules)
-        trace = Trace(self._table_name, snapshot_id, self.settings, found.counts, perf_counter() - started)
-        logger.debug("Planned %d files into %d tasks in %.3f s", len(found.files), len(tasks), trace.seconds)
+        seconds = perf_counter() - started
+        trace = Trace(self._table_name, snapshot_id, self.request.row_filter, self.settings, found.counts, seconds)
+        logger.debug("Planned %d files into %d tasks in %.3f s", len(found.files), len(tasks), seconds)
         return ScanPlan(tasks, self.request, self.reader, trace)
 
 
