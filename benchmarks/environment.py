@@ -5,11 +5,11 @@ import platform
 import re
 import subprocess
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 from testbed.spark import iceberg_jar
 
-_PACKAGES = ("pyiceberg", "pyarrow", "datafusion", "polars", "ray", "daft", "pyspark")
+_PACKAGES = ("pyiceberg", "pyarrow", "datafusion", "polars", "polars-iceberg", "ray", "daft", "pyspark")
 
 
 @cache
@@ -20,6 +20,6 @@ def describe() -> str:
     return (
         f"{len(os.sched_getaffinity(0))} cores ({processor[1] if processor else platform.machine()}) "
         f"and {memory:.0f} GiB, with {platform.system()}, Python {platform.python_version()}, "
-        + "".join(f"{name} {version(name)}, " for name in _PACKAGES)
+        + "".join(f"{name} {found.version}, " for name in _PACKAGES for found in distributions(name=name))
         + f"Java {java[1] if java else 'missing'} and {iceberg_jar().stem}"
     )

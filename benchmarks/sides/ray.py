@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
+from importlib import import_module
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,9 +16,11 @@ from testbed.ray import local_ray
 from benchmarks import memory
 from benchmarks.job import Answer, Job
 
+WORKERS = 2
+
 
 def session() -> AbstractContextManager[object]:
-    return local_ray(num_cpus=2)
+    return local_ray(num_cpus=WORKERS)
 
 
 class OneTableCatalog(NoopCatalog):
@@ -33,6 +36,7 @@ def read(job: Job) -> Answer:
         return pa.table({"rows": [block.num_rows], "id_sum": [id_sum], "columns": [block.num_columns]})
 
     open_dataset = _opener(job)
+    _import_in_workers("pyiceberg_planutil.ray" if job.options.get("ours") else "pyiceberg.io.pyarrow")
     with job.timed():
         blocks = open_dataset().map_batches(summarise, batch_format="pyarrow", batch_size=None).take_all()
     workers = [pid for pid, name in memory.session_members(os.getsid(0)) if name.startswith("ray::")]
@@ -52,3 +56,9 @@ def _opener(job: Job) -> Callable[[], ray.data.Dataset]:
         return lambda: read_iceberg(job.table())
     catalog = {"py-catalog-impl": f"{__name__}.{OneTableCatalog.__name__}", "location": job.location}
     return partial(ray.data.read_iceberg, table_identifier="bench.table", catalog_kwargs=catalog)
+
+
+def _import_in_workers(reader: str) -> None:
+    """The warm-up table is so small that one worker may read it all. Importing keeps each busy long enough."""
+    load = ray.remote(lambda: [import_module(name).__name__ for name in ("ray.data", "pandas", reader)])
+    ray.get([load.remote() for _ in range(WORKERS)])
