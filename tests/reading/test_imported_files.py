@@ -1,0 +1,127 @@
+"""Files that another tool wrote: no field ids, and types that Iceberg would not choose."""
+
+import io
+from datetime import datetime, time, timezone
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyiceberg.types import ListType, LongType, MapType, NestedField, StringType, StructType
+
+from pyiceberg_planutil import PlanUtilError, plan_scan
+from testbed.tables import ContentFile, Layout, schema_of
+from tests.reading.support import column, ids, numbered, rows
+
+
+def map_names(table):
+    mapping = table.schema().name_mapping.model_dump_json()
+    table.transaction().set_properties({"schema.name-mapping.default": mapping}).commit_transaction()
+
+
+def import_parquet(writer, data, **options):
+    sink = io.BytesIO()
+    pq.write_table(data, sink, **options)
+    map_names(writer.table)
+    writer.append(ContentFile(writer.put(sink.getvalue(), "parquet"), len(data), len(sink.getvalue())))
+
+
+def test_a_renamed_column_keeps_its_values(writer, file_format):
+    map_names(writer.table)
+    writer.append(writer.data_file(numbered(4), Layout(file_format, 2, field_ids=False)))
+    writer.table.update_schema().rename_column("text", "label").commit()
+    assert rows(writer.table.scan(row_filter="label = 'row 2'")) == [{"id": 2, "label": "row 2"}]
+
+
+def test_files_added_by_pyiceberg(writer, tmp_path):
+    pq.write_table(numbered(6).select(["text", "id"]), tmp_path / "a file.parquet", row_group_size=2)
+    writer.table.add_files([str(tmp_path / "a file.parquet")])
+    assert rows(writer.table.scan(row_filter="id > 2")) == numbered(6, 3).to_pylist()
+
+
+def test_nested_names_are_mapped(create, file_format):
+    def item(number):
+        return StructType(NestedField(number, "a", "int"))
+
+    many, named = ListType(11, item(12), False), MapType(13, StringType(), 14, item(15), False)
+    writer = create(schema_of(one=item(10), many=many, named=named))
+    map_names(writer.table)
+    columns = {"one": [{"a": 1}], "many": [[{"a": 2}]], "named": [[("k", {"a": 3})]]}
+    writer.append(writer.data_file(columns, Layout(file_format, field_ids=False)))
+    with writer.table.update_schema() as update:
+        for path in ("one.a", "many.element.a", "named.value.a"):
+            update.rename_column(path, "b")
+    assert rows(writer.table.scan()) == [{"one": {"b": 1}, "many": [{"b": 2}], "named": [("k", {"b": 3})]}]
+
+
+def test_field_ids_win_over_the_mapping(writer, file_format):
+    writer.append(writer.data_file(numbered(1), Layout(file_format)))
+    swapped = '[{"field-id": 2, "names": ["id"]}, {"field-id": 1, "names": ["text"]}]'
+    writer.table.transaction().set_properties({"schema.name-mapping.default": swapped}).commit_transaction()
+    assert rows(writer.table.scan()) == numbered(1).to_pylist()
+
+
+def test_unmapped_columns_are_ignored_and_absent_ones_are_null(writer):
+    import_parquet(writer, pa.table({"extra": [pa.scalar(1, pa.duration("s"))], "id": [1]}))
+    assert rows(writer.table.scan()) == [{"id": 1, "text": None}]
+
+
+def test_an_imported_file_gets_its_partition_column_and_its_deletes(create, file_format):
+    writer = create(schema_of(id="long", text="string"), partition_by=["text"])
+    map_names(writer.table)
+    writer.append(file := writer.data_file({"id": range(4)}, Layout(file_format, 2, False), partition=("a",)))
+    writer.delete(writer.position_deletes({file: [2]}), writer.equality_deletes({"id": [0]}, like=file))
+    assert rows(writer.table.scan()) == [{"id": 1, "text": "a"}, {"id": 3, "text": "a"}]
+
+
+def test_a_file_with_neither_ids_nor_a_mapping_is_not_read_as_nulls(writer, file_format):
+    writer.append(file := writer.data_file(numbered(2), Layout(file_format, field_ids=False)))
+    with pytest.raises(PlanUtilError, match="mapping") as caught:
+        plan_scan(writer.table.scan()).to_arrow()
+    assert file.file_path in str(caught.value)
+
+
+@pytest.mark.parametrize(("kind", "zone"), [("timestamp", None), ("timestamptz", timezone.utc)])
+def test_int96_timestamps_outside_the_range_of_nanoseconds(create, kind, zone):
+    writer = create(schema_of(id="long", at=kind))
+    times = [
+        datetime(1, 1, 2, tzinfo=zone),
+        datetime(2024, 5, 6, 7, 8, 9, 123456, zone),
+        datetime(9999, 1, 1, tzinfo=zone),
+    ]
+    data = pa.table({"id": range(3), "at": times})
+    import_parquet(writer, data, use_deprecated_int96_timestamps=True, store_schema=False, row_group_size=1)
+    assert column(writer.table.scan(), "at") == times
+    assert ids(writer.table.scan(row_filter=f"at > '{times[1].isoformat()}'")) == [2]
+
+
+@pytest.mark.parametrize(
+    ("kind", "arrow", "values", "row_filter"),
+    [
+        ("int", pa.int8(), [-1, 2], "a > 0"),
+        ("long", pa.uint32(), [1, 2**32 - 1], "a > 1"),
+        ("string", pa.dictionary(pa.int8(), pa.string()), ["a", "b"], "a = 'b'"),
+        ("string", pa.string_view(), ["a", "b"], "a = 'b'"),
+        ("time", pa.time32("ms"), [time(1), time(2)], "a > '01:30:00'"),
+        ("timestamp", pa.timestamp("ms"), [datetime(2020, 1, 1), datetime(2022, 1, 1)], "a > '2021-01-01T00:00:00'"),
+        (
+            "timestamp",
+            pa.timestamp("ns"),
+            [datetime(2020, 1, 1), datetime(2022, 1, 1)],
+            "a < '2023-01-01T00:00:00' and id = 1",
+        ),
+        (ListType(9, LongType(), False), pa.list_(pa.int64(), 2), [[1, 2], [3, None]], "id = 1"),
+    ],
+    ids=str,
+)
+def test_other_physical_types_are_converted_and_filtered(create, kind, arrow, values, row_filter):
+    writer = create(schema_of(id="long", a=kind))
+    import_parquet(writer, pa.table({"id": [0, 1], "a": pa.array(values, arrow)}), row_group_size=1)
+    assert column(writer.table.scan(), "a") == values
+    assert ids(writer.table.scan(row_filter=row_filter)) == [1]
+
+
+@pytest.mark.parametrize("values", [["1"], [1.5], [[1]]], ids=str)
+def test_a_column_of_an_unrelated_type_is_refused(writer, values):
+    import_parquet(writer, pa.table({"id": values}))
+    with pytest.raises(PlanUtilError, match=r"\.parquet"):
+        plan_scan(writer.table.scan()).to_arrow()

@@ -1,0 +1,92 @@
+"""Tables of a REST catalog, planned by the client or by the server."""
+
+import pickle
+
+import pytest
+
+from pyiceberg_planutil import PlanUtilError, plan_scan
+from testbed.rest import RestServer
+from testbed.tables import Layout, schema_of
+from tests.reading.samples import ALL, append_as_partitions, arrow_values
+from tests.reading.support import FINE, column, ids, numbered, read_tasks, rows
+
+
+@pytest.fixture
+def server(catalog):
+    with RestServer(catalog) as running:
+        yield running
+
+
+def load(server, writer):
+    return server.client().load_table(writer.table.name())
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [{"planning": None}, {}, {"residuals": True}, {"page_size": 1}, {"planning": "submitted", "page_size": 2}],
+    ids=["client", "completed", "with residuals", "paged", "polled and paged"],
+)
+def test_filters_and_all_kinds_of_delete(create, catalog, mode):
+    writer = create(schema_of(id="long", text="string"), version=3)
+    a, b, c = (writer.data_file(numbered(start + 4, start), Layout(group_rows=2)) for start in (0, 10, 20))
+    writer.append(a, b, c)
+    writer.delete(*writer.deletion_vectors({a: [1], b: [2]}), writer.position_deletes({c: [0]}))
+    writer.delete(writer.equality_deletes({"text": ["row 3", "row 23"]}))
+    with RestServer(catalog, **mode) as server:
+        assert ids(load(server, writer).scan(row_filter="id > 0", selected_fields=("id",))) == [2, 10, 11, 13, 21, 22]
+    assert ("plan" in dict(server.calls)) == (server.planning is not None)
+
+
+def test_the_client_opens_no_manifest_and_still_splits(server, writer):
+    writer.append(writer.data_file(numbered(30), Layout(group_rows=10)))
+    scan = load(server, writer).scan()
+    opened = []
+    new_input = scan.io.new_input
+    scan.io.new_input = lambda path: opened.append(path) or new_input(path)
+    assert len(plan_scan(scan, **FINE).tasks) == 3
+    assert opened == []
+
+
+def test_the_server_is_told_the_snapshot_and_the_filter(server, writer):
+    old = writer.append(numbered(3))
+    writer.table.update_schema().rename_column("text", "label").commit()
+    writer.append({"id": [9], "label": ["row 1"]})
+    scan = load(server, writer).scan(snapshot_id=old.snapshot_id, row_filter="text = 'row 1'")
+    assert rows(scan) == [{"id": 1, "text": "row 1"}]
+    asked = dict(server.calls)["plan"]
+    assert (asked["snapshot-id"], asked["use-snapshot-schema"]) == (old.snapshot_id, True)
+    assert asked["filter"] == {"type": "eq", "term": "text", "value": "row 1"}
+
+
+def test_the_server_is_not_asked_for_metadata_columns(server, writer):
+    writer.append(numbered(2))
+    assert column(load(server, writer).scan(selected_fields=("id", "_pos")), "_pos") == [0, 1]
+    assert "_pos" not in dict(server.calls)["plan"].get("select", [])
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_partition_values_arrive_as_json(server, create, kind):
+    writer = create(schema_of(id="long", a=kind), partition_by=["a"], version=3)
+    values = arrow_values(kind, [*ALL[kind], None])
+    append_as_partitions(writer, values)
+    assert plan_scan(load(server, writer).scan()).to_arrow()["a"].to_pylist() == values.to_pylist()
+
+
+def test_an_empty_table(server, writer):
+    assert rows(load(server, writer).scan()) == []
+
+
+@pytest.mark.parametrize(("planning", "message"), [("failed", "ran out of memory"), ("cancelled", "cancel")])
+def test_planning_that_does_not_complete_is_an_error(server, writer, planning, message):
+    writer.append(numbered(3))
+    server.planning = planning
+    with pytest.raises(PlanUtilError, match=message):
+        plan_scan(load(server, writer).scan())
+
+
+def test_tasks_are_read_after_the_catalog_is_gone(catalog, writer):
+    writer.append(numbered(3))
+    with RestServer(catalog) as server:
+        plan = plan_scan(load(server, writer).scan())
+    assert read_tasks(*pickle.loads(pickle.dumps((plan.reader, list(plan.tasks))))) == numbered(3).to_pylist()
+    assert server.token not in repr(plan) + repr(plan.reader)
