@@ -30,6 +30,7 @@ class Case:
     metadata: str
     read: Read
     expected: pa.Table
+    java_can_plan: bool = True
 
     def table(self) -> StaticTable:
         return StaticTable.from_metadata(self.metadata)

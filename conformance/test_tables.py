@@ -1,5 +1,7 @@
 """Rows, counts, types and tasks against Java's, for every table."""
 
+from dataclasses import replace
+
 import pytest
 from more_itertools import unique_everseen
 from pyiceberg.io.pyarrow import schema_to_pyarrow
@@ -7,7 +9,7 @@ from pyiceberg.io.pyarrow import schema_to_pyarrow
 from conformance.java.table import SparkTable
 from conformance.java.tasks import JavaPlanner
 from conformance.readers import TINY_SPLITS, task_by_task, whole
-from conformance.reads import Case, Read
+from conformance.reads import Read
 from conformance.recipes import FORMATS
 from conformance.rows import difference, rows_of
 from conformance.tables import RECIPES
@@ -33,8 +35,9 @@ def test_table(spark, subtests, recipe):
         with subtests.test(name, check="count and types"):
             check_count_and_types(case)
     for case in unique_everseen(cases, key=lambda case: (case.metadata, case.read.at)):
-        with subtests.test(case.metadata, check="tasks"):
-            check_tasks(spark, Case(case.metadata, Read(at=case.read.at), case.expected))
+        if case.java_can_plan:
+            with subtests.test(case.metadata, check="tasks"):
+                check_tasks(spark, replace(case, read=Read(at=case.read.at)))
 
 
 def check_count_and_types(case):
@@ -47,11 +50,11 @@ def check_count_and_types(case):
 
 def check_tasks(spark, case):
     java = JavaPlanner(spark, case)
-    files = java.files()
+    files, scan = java.files(), case.scan()
     for settings in SPLIT_SETTINGS:
         expected = java.tasks(**settings)
         assert ranges(plan_scan_tasks(files, **settings)) == expected, settings
-        assert ranges(plan_scan(case.scan(), **settings).tasks) == expected, settings
+        assert ranges(plan_scan(scan, **settings).tasks) == expected, settings
 
 
 def ranges(tasks):

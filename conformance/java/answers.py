@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from pyiceberg.expressions.parser import parse
 from pyspark.sql import DataFrame
 
+from conformance.java.iterables import as_list
 from conformance.reads import Read
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def generic_rows(table: SparkTable, read: Read) -> pa.Table:
     appender.addAll(records.iterator())
     appender.close()
     rows = pq.read_table(path)
-    for field in schema.columns():
+    for field in as_list(schema.columns()):
         if field.type().toString() == "unknown":  # Always null, and so never written.
             rows = rows.append_column(field.name(), pa.nulls(len(rows)))
     return rows

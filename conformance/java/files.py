@@ -10,6 +10,7 @@ from py4j.java_gateway import JavaObject
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.schema import Schema
 
+from conformance.java.iterables import as_list
 from conformance.java.table import SparkTable
 
 Row = dict[str, Any]
@@ -76,7 +77,7 @@ def _write(
         return key.copy()
 
     whole, projected = (iceberg.data.IcebergGenerics.read(staged).select(names).build() for names in (["*"], columns))
-    pairs = zip(map(partition, whole.iterator()), projected.iterator(), strict=True)
+    pairs = zip(map(partition, as_list(whole)), as_list(projected), strict=True)
     writers = []
     for group in map_reduce(pairs, lambda pair: pair[0].toPath()).values():
         output = java.io().newOutputFile(str(table.new_path(f".{table.file_format}")))

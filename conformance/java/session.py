@@ -6,14 +6,8 @@ from pyspark.sql import SparkSession
 
 from testbed.spark import start_spark
 
-_JAVA_OPTIONS = (
-    "-XX:TieredStopAtLevel=1",
-    "-XX:+UseSerialGC",
-    # Java lists files in the order in which its threads finish. On one thread, that is the manifests' order.
-    "-Diceberg.scan.plan-in-worker-pool=false",
-)
 _SETTINGS = {
-    "spark.driver.extraJavaOptions": " ".join(_JAVA_OPTIONS),
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
     "spark.sql.adaptive.enabled": "false",
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",

@@ -99,9 +99,9 @@ class SparkTable:
         read = Read(*question, **named)
         return Case(self.metadata, read, generic_rows(self, replace(read, where=same_as or read.where)))
 
-    def unchanged(self, case: Case) -> Case:
-        """Carry an earlier answer over a change that keeps the rows, for a table that Java can no longer read."""
-        return replace(case, metadata=self.metadata)
+    def unchanged(self, case: Case, java_can_plan: bool = True) -> Case:
+        """Carry an earlier answer over a change that keeps the rows, but after which Java cannot be trusted."""
+        return replace(case, metadata=self.metadata, java_can_plan=java_can_plan)
 
 
 def _pairs(properties: dict[str, Any]) -> str:

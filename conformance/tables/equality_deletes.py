@@ -84,7 +84,6 @@ def equality_key_evolution(t: SparkTable) -> Cases:
     delete_keys(t, ["renamed", "added"], {"renamed": 2}, {"renamed": 3, "added": "1"})
     yield t.read()
     others = t.read(columns=("id", "added"))
-    t.alter("DROP COLUMN renamed")
-    yield t.unchanged(others)
-    t.alter("ADD COLUMN renamed bigint")
-    yield t.unchanged(others)
+    for change in "DROP COLUMN renamed", "ADD COLUMN renamed bigint":
+        t.alter(change)
+        yield t.unchanged(others, java_can_plan=False)

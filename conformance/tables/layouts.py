@@ -3,6 +3,7 @@
 from pyiceberg.expressions import EqualTo, GreaterThan
 
 from conformance.java.files import data_files, delete_keys
+from conformance.java.iterables import as_list
 from conformance.java.table import SparkTable
 from conformance.recipes import Cases, recipe
 
@@ -115,8 +116,8 @@ def odd_split_offsets(t: SparkTable) -> Cases:
     t.create("n int")
     t.insert(range(200), "id")
     whole = t.read(columns=("id", "_pos"))
-    file = t.java.newScan().planFiles().iterator().next().file()
-    true = list(file.splitOffsets())
+    file = as_list(t.java.newScan().planFiles())[0].file()
+    true = as_list(file.splitOffsets())
     shifted = [offset + 3 for offset in true]
     for offsets in None, true[::-1], [*true, file.fileSizeInBytes() + 1], shifted, true[2::2]:
         longs = offsets and t.iceberg.SingleValueParser.fromJson(_list_of_longs(t), str(offsets))

@@ -69,7 +69,7 @@ def identity_of_each_type(t: SparkTable) -> Cases:
 
 @recipe(["parquet"])
 def evolved_partition_sources(t: SparkTable) -> Cases:
-    t.create("n int, s struct<kind: string>, `odd name` int", "n, bucket(2, n), s.kind, `odd name`")
+    t.create("n int, s struct<kind: string>, `odd namé` int", "n, bucket(2, n), s.kind, `odd namé`")
     t.insert(range(120), "id % 2, struct(string(id % 3)), 1")
     t.delete("id % 11 = 0")
     t.alter("ALTER COLUMN n TYPE bigint", "RENAME COLUMN n TO wide")
@@ -78,6 +78,6 @@ def evolved_partition_sources(t: SparkTable) -> Cases:
     yield t.read()
     yield t.read("wide IN (1, 10000000000) AND s.kind = '0'")
     others = t.read("wide = 0", ("id", "s"))
-    t.alter("DROP PARTITION FIELD `odd name`")
-    t.java.updateSchema().deleteColumn("odd name").commit()
+    t.alter("DROP PARTITION FIELD `odd namé`")
+    t.java.updateSchema().deleteColumn("odd namé").commit()
     yield t.unchanged(others)

@@ -1,5 +1,6 @@
 """Every type, at its extremes."""
 
+from collections.abc import Mapping, Sequence
 from datetime import time
 from uuid import UUID
 
@@ -22,8 +23,7 @@ _EXTREMES = {
     "large decimal(38, 0)": ("9" * 38, "-" + "9" * 38, -1),
     "fraction decimal(38, 38)": ("0." + "9" * 38, "-1E-38"),
     "day date": ("0001-01-01", "9999-12-31", "1582-10-10", "1969-12-31"),
-    "moment timestamp": _MOMENTS,
-    "wall timestamp_ntz": _MOMENTS,
+    "wall timestamp_ntz": ("1900-01-01 00:00:00.000001", "1969-12-31 23:59:58.5", "2262-01-01 00:00:00.999999"),
     "text string": ("", " ", "a\\u0000b", "é", "\uffff", "😀" * 20),
     "bytes binary": ("", "\\u0000", "é" * 20),
 }
@@ -48,15 +48,24 @@ def _in_turn(choices: list[str], run: int) -> str:
     return f"CASE id DIV {run} % {len(choices) + 1} {whens} END"
 
 
-@recipe()
-def extreme_values(t: SparkTable) -> Cases:
-    """One file mixes the values; in the other each fills a row group, so that statistics decide."""
-    t.create(", ".join(_EXTREMES))
-    casts = [
-        [f"CAST('{value}' AS {column.partition(' ')[2]})" for value in values] for column, values in _EXTREMES.items()
-    ]
+def _write_values(t: SparkTable, columns: Mapping[str, Sequence[object]]) -> None:
+    """In one file each value fills a row group, so that statistics decide. Another mixes them."""
+    t.create(", ".join(columns))
+    casts = [[f"CAST('{value}' AS {column.partition(' ')[2]})" for value in columns[column]] for column in columns]
     for ids, run in (range(225), 25), (range(225, 300), 1):
         t.insert(ids, ", ".join(_in_turn(choices, run) for choices in casts))
+
+
+@recipe()
+def extreme_timestamps(t: SparkTable) -> Cases:
+    _write_values(t, {"moment timestamp": _MOMENTS, "wall timestamp_ntz": _MOMENTS})
+    yield t.read()
+    yield t.read("moment > '9999-01-01T00:00:00+00:00' OR wall < '0002-01-01T00:00:00'", ("id",))
+
+
+@recipe()
+def extreme_values(t: SparkTable) -> Cases:
+    _write_values(t, _EXTREMES)
     yield t.read()
     yield t.read("ratio IS NAN", ("id",), sql="isnan(ratio)")
     yield t.read("ratio = 0.0", ("id", "ratio"))
@@ -65,7 +74,6 @@ def extreme_values(t: SparkTable) -> Cases:
     yield t.read(f"n = {-(2**31)} OR wide = {2**53 + 1}", ("id",))
     yield t.read(f"small < -1.00 OR large > '{'9' * 37}'", ("id",), sql=f"small < -1 OR large > {'9' * 37}")
     yield t.read("day < '1582-10-11'", ("id",))
-    yield t.read("moment > '9999-01-01T00:00:00+00:00' OR wall < '0002-01-01T00:00:00'", ("id",))
     yield t.read("text > '\uffff' OR text = ''", ("id",))
 
 
