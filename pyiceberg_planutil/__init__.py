@@ -21,6 +21,9 @@ from pyiceberg_planutil.reading.reader import TaskReader
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.planner import plan_scan
 from pyiceberg_planutil.scan.report import ScanReport
+from pyiceberg_planutil.streaming.batch import MicroBatch
+from pyiceberg_planutil.streaming.offsets import ReadLimit, StreamingOffset
+from pyiceberg_planutil.streaming.planner import MicroBatchPlanner
 
 __all__ = [
     "CheckpointError",
@@ -28,10 +31,14 @@ __all__ = [
     "FileSplit",
     "HistoryError",
     "LimitExceededError",
+    "MicroBatch",
+    "MicroBatchPlanner",
     "PackingIterator",
     "PlanUtilError",
+    "ReadLimit",
     "ScanPlan",
     "ScanReport",
+    "StreamingOffset",
     "TaskReader",
     "UnreadableFileError",
     "UnsupportedError",

@@ -1,17 +1,31 @@
 """The only module that uses pyiceberg's private names."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from pyiceberg.table import IncrementalAppendScan
+from pyiceberg.table import IncrementalAppendScan, Table
 from pyiceberg.typedef import Identifier
 
 if TYPE_CHECKING:
     from pyiceberg.catalog.rest import RestCatalog
+    from pyiceberg.catalog.sql import SqlCatalog
 
 
 def snapshot_range(scan: IncrementalAppendScan) -> tuple[int | None, int]:
     """Check an incremental scan, and return the snapshot after which it starts and the one at which it ends."""
     return scan._validate_and_resolve_snapshots()
+
+
+def is_unchanged(table: Table) -> bool:
+    """Tell whether a SQL catalog still points to the table's metadata file, which spares parsing that again."""
+    if not any(kind.__module__ == "pyiceberg.catalog.sql" for kind in type(table.catalog).__mro__):
+        return False
+    from pyiceberg.catalog.sql import IcebergTables as Row
+
+    *namespace, name = table.name()
+    same = Row.__table__.select().with_only_columns(Row.metadata_location)
+    same = same.filter_by(catalog_name=table.catalog.name, table_namespace=".".join(namespace), table_name=name)
+    with cast("SqlCatalog", table.catalog).engine.connect() as connection:
+        return connection.scalar(same) == table.metadata_location
 
 
 def call_table_endpoint(

@@ -1,5 +1,6 @@
 """Avro blocks to Arrow columns. This is the only module that knows the decoder, DataFusion."""
 
+import json
 import os
 import pickle
 import subprocess
@@ -8,12 +9,15 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from threading import Lock
+from typing import Any
 
 import pyarrow as pa
 
 from pyiceberg_planutil.files.avro import Header, write_header
 
 _BATCH_ROWS = 32_768
+_SCHEMA_KEYS = {"type", "name", "namespace", "fields", "items", "values", "size", "symbols"}
+_SCHEMA_KEYS |= {"logicalType", "precision", "scale"}
 
 
 def decode(header: Header, blocks: Iterable[bytes | memoryview], rows: int, columns: Sequence[str]) -> pa.Table:
@@ -28,6 +32,17 @@ def decode(header: Header, blocks: Iterable[bytes | memoryview], rows: int, colu
     if table.num_rows != rows:
         raise ValueError(f"decoded {table.num_rows:,} of {rows:,} Avro records")
     return table
+
+
+def decodable(schema: Any) -> bytes:
+    """Serialize an Avro schema with only what shapes the data. The decoder fails on escapes in text such as docs."""
+
+    def essentials(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: essentials(value) for key, value in part.items() if key in _SCHEMA_KEYS}
+        return [essentials(item) for item in part] if isinstance(part, list) else part
+
+    return json.dumps(essentials(schema), ensure_ascii=False).encode()
 
 
 def _read(path: str, columns: Sequence[str]) -> pa.Table:

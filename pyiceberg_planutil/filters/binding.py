@@ -5,15 +5,17 @@ from dataclasses import replace
 from math import isnan
 from typing import Any
 
+import pyarrow as pa
 from pyiceberg import expressions as ex
 from pyiceberg.expressions import BooleanExpression
-from pyiceberg.expressions.literals import AboveMax, BelowMin
+from pyiceberg.expressions.literals import AboveMax, BelowMin, TimestampLiteral
+from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.schema import Schema
 from pyiceberg.types import BinaryType, NestedField, StringType
 
 from pyiceberg_planutil.filters.columns import columns_of
 from pyiceberg_planutil.filters.predicates import EVERYTHING, NOTHING, Check, Filter, Op, all_of, any_of
-from pyiceberg_planutil.filters.values import FLOAT_TYPES, ordered_type
+from pyiceberg_planutil.filters.values import FLOAT_TYPES, NANOSECOND_TYPES, ordered_type
 
 # For each predicate: its operator, whether NaN passes, and whether null passes. A null for which the answer is
 # unknown (None) passes neither the predicate nor its negation.
@@ -66,11 +68,14 @@ def _bind_predicate(predicate: ex.UnboundPredicate, schema: Schema, case_sensiti
         is_null = Check(field.field_id, field.field_type, Op.NONE, null_passes=True) if can_be_null else NOTHING
         return is_null if isinstance(predicate, ex.IsNull) != negated else ~is_null
 
-    bound = predicate.bind(schema, case_sensitive)
-    if not isinstance(bound, ex.BoundPredicate):
+    if isinstance(field.field_type, NANOSECOND_TYPES) and not isinstance(predicate, ex.UnaryPredicate):
+        kind, literals = predicate.as_bound, _nanoseconds(predicate, field)
+    elif isinstance(bound := predicate.bind(schema, case_sensitive), ex.BoundPredicate):
+        kind, literals = type(bound), _literals(bound)
+    else:
         return bind(bound, schema, case_sensitive, negated)
-    op, nan_passes, null_passes = _MEANINGS[type(bound)]
-    check = _without_nan_literals(Check(field.field_id, field.field_type, op, _literals(bound), False, nan_passes))
+    op, nan_passes, null_passes = _MEANINGS[kind]
+    check = _without_nan_literals(Check(field.field_id, field.field_type, op, literals, False, nan_passes))
     _require_fitting_type(check, field)
     check = ~check if negated else check
     return replace(check, null_passes=null_passes is not None and null_passes != negated)
@@ -80,6 +85,18 @@ def _literals(bound: ex.BoundPredicate) -> tuple[Any, ...]:
     if isinstance(bound, ex.BoundSetPredicate):
         return tuple(literal.value for literal in bound.literals if not isinstance(literal, AboveMax | BelowMin))
     return (bound.literal.value,) if isinstance(bound, ex.BoundLiteralPredicate) else ()
+
+
+def _nanoseconds(predicate: Any, field: NestedField) -> tuple[int, ...]:
+    """pyiceberg cannot convert literals to its nanosecond types."""
+    numbers = []
+    for literal in predicate.literals if isinstance(predicate, ex.SetPredicate) else [predicate.literal]:
+        value = literal.value * 1000 if isinstance(literal, TimestampLiteral) else literal.value
+        try:
+            numbers.append(pa.scalar(value).cast(schema_to_pyarrow(field.field_type)).value)
+        except (pa.ArrowException, OverflowError) as error:
+            raise ValueError(f"Cannot compare {field.name}, a {field.field_type}, with {value!r}: {error}") from None
+    return tuple(numbers)
 
 
 def _without_nan_literals(check: Check) -> Check:

@@ -18,7 +18,8 @@ from pyiceberg.types import IcebergType
 from pyiceberg.utils.decimal import decimal_to_unscaled
 
 FLOAT_TYPES = (types.FloatType, types.DoubleType)
-TIMESTAMP_TYPES = (types.TimestampType, types.TimestamptzType, types.TimestampNanoType, types.TimestamptzNanoType)
+NANOSECOND_TYPES = (types.TimestampNanoType, types.TimestamptzNanoType)
+TIMESTAMP_TYPES = (types.TimestampType, types.TimestamptzType, *NANOSECOND_TYPES)
 _WHOLE_TYPES = (types.BooleanType, types.IntegerType, types.LongType, types.DateType, types.TimeType, *TIMESTAMP_TYPES)
 _BYTES_TYPES = (types.StringType, types.BinaryType, types.FixedType, types.UUIDType)
 _UNSCALED = pa.decimal128(38, 0)

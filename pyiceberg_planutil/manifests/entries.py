@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,7 +43,11 @@ _DELETE_COLUMNS = _DATA_COLUMNS | {
 }
 _ENTRY_COLUMNS = ("status", "snapshot_id", "sequence_number")
 
-_CACHE: Cache[tuple[pa.RecordBatch, int]] = Cache(128 * MIB, size_of=lambda cached: cached[1])
+EntryCache: TypeAlias = Cache[tuple[pa.RecordBatch, int]]
+
+SCAN_CACHE: EntryCache = Cache(128 * MIB, size_of=lambda cached: cached[1])
+PASSING_CACHE: EntryCache = Cache(128 * MIB, size_of=lambda cached: max(cached[1], MIB // 2))
+"""For streams, which never come back to a manifest: it keeps only the last few hundred, however small."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,9 @@ class Wanted:
     """The fields whose share of each file's bytes goes in a `selected_share` column."""
 
 
-def read_entries(table: TableView, manifests: Sequence[Manifest], wanted: Wanted) -> list[pa.RecordBatch]:
+def read_entries(
+    table: TableView, manifests: Sequence[Manifest], wanted: Wanted, cache: EntryCache
+) -> list[pa.RecordBatch]:
     """Return the entries of manifests that share a partition spec and a content type, one batch for each."""
     partition_types = table.partition_types(manifests[0].spec_id)
     shape = (table.metadata.table_uuid, wanted, tuple(map(str, partition_types)))
@@ -65,13 +71,13 @@ def read_entries(table: TableView, manifests: Sequence[Manifest], wanted: Wanted
     def key(manifest: Manifest) -> Hashable:
         return shape, manifest.path, manifest.length, manifest.snapshot_id, manifest.sequence_number
 
-    found = {manifest.path: cached[0] for manifest in manifests if (cached := _CACHE.peek(key(manifest)))}
+    found = {manifest.path: cached[0] for manifest in manifests if (cached := cache.peek(key(manifest)))}
     missing = [manifest for manifest in manifests if manifest.path not in found]
     threads = 1 if is_local(manifests[0].path) else REMOTE_THREADS
     fetched = map_in_order(lambda manifest: (manifest, _fetch(table, manifest)), missing, threads)
     for alike in map_reduce(fetched, lambda pair: pair[1].encoding).values():
         for (manifest, _), sized in zip(alike, _decode_or_blame(table, alike, partition_types, wanted), strict=True):
-            found[manifest.path] = _CACHE.get(key(manifest), lambda sized=sized: sized)[0]  # type: ignore[misc]
+            found[manifest.path] = cache.get(key(manifest), lambda sized=sized: sized)[0]  # type: ignore[misc]
     return [found[manifest.path] for manifest in manifests]
 
 

@@ -18,7 +18,7 @@ from pyiceberg_planutil.files.storage import is_local
 from pyiceberg_planutil.files.threads import map_in_order
 from pyiceberg_planutil.filters.scan_filter import ScanFilter
 from pyiceberg_planutil.manifests.deletes import Delete, DeleteIndex
-from pyiceberg_planutil.manifests.entries import Wanted, one_batch, read_entries
+from pyiceberg_planutil.manifests.entries import EntryCache, Wanted, one_batch, read_entries
 from pyiceberg_planutil.manifests.lists import Manifest
 from pyiceberg_planutil.manifests.pruning import Pruner, fields_with_metrics
 from pyiceberg_planutil.manifests.records import Entries
@@ -67,8 +67,9 @@ class Found:
 class FileFinder:
     """Finds the files for one query. It can be used again, on later versions of the table too."""
 
-    def __init__(self, query: Query) -> None:
+    def __init__(self, query: Query, cache: EntryCache) -> None:
         self.query = query
+        self._cache = cache
         self._pruners: dict[int, Pruner] = {}
         self._metrics_of = fields_with_metrics(query.row_filter.whole)
         self._last_deletes: tuple[Sequence[Manifest], DeleteIndex, int] | None = None
@@ -147,7 +148,7 @@ class FileFinder:
     def _read_group(self, table: TableView, group: Sequence[Part], metrics_of: frozenset[int]) -> list[pa.RecordBatch]:
         share_of = self.query.share_of if group[0].manifest.is_data else None
         batches = read_entries(
-            table, [part.manifest for part in group], Wanted(group[0].added_only, metrics_of, share_of)
+            table, [part.manifest for part in group], Wanted(group[0].added_only, metrics_of, share_of), self._cache
         )
         return [
             batch[part.start : part.stop] if part.start or part.stop is not None else batch

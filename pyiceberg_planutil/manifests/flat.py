@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyiceberg.manifest import DATA_FILE_TYPE, MANIFEST_ENTRY_SCHEMAS, MANIFEST_LIST_FILE_SCHEMAS
 
 from pyiceberg_planutil.files import avro
-from pyiceberg_planutil.files.decoder import decode
+from pyiceberg_planutil.files.decoder import decodable, decode
 
 # Writers differ in their field names but not in their field ids.
 _SPEC_NAMES = {
@@ -52,7 +52,7 @@ def _flat_schema(schema: bytes) -> tuple[bytes, frozenset[str]]:
     """Lift the fields of nested records to the top. Avro encodes both forms in the same bytes."""
     fields = [{"name": name, "type": avro_type} for name, avro_type in _flat_fields(json.loads(schema))]
     flat = {"type": "record", "name": "flat", "fields": fields}
-    return json.dumps(flat).encode(), frozenset(field["name"] for field in fields)
+    return decodable(flat), frozenset(field["name"] for field in fields)
 
 
 def _flat_fields(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -8,20 +8,20 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from more_itertools import constrained_batches
+from more_itertools import peekable
 
 from pyiceberg_planutil.core.arguments import KIB, MIB
 from pyiceberg_planutil.files import avro
-from pyiceberg_planutil.files.decoder import decode
+from pyiceberg_planutil.files.decoder import decodable, decode
 from pyiceberg_planutil.files.storage import OpenFile
 from pyiceberg_planutil.reading.layout import Column
 from pyiceberg_planutil.reading.projection import Projection
-from pyiceberg_planutil.reading.source import FOOTERS, Request, Source, bounded, without_columns
+from pyiceberg_planutil.reading.source import BATCH_BYTES, FOOTERS, Request, Source, bounded, without_columns
 
 _FIRST_LOOK = 16 * KIB
 _USUAL_BLOCK = 64 * KIB
 _FETCH_BYTES = 16 * MIB
-_DECODE_BYTES = MIB  # compressed
+_MOST_DECODED = 4 * MIB  # compressed bytes in one call
 
 
 class _Block(NamedTuple):
@@ -59,12 +59,17 @@ class AvroSource(Source):
         if self.request.numbered and self.request.owned.start > header.size:
             numbering = self._numbering()
             position = numbering.first_rows[bisect_left(numbering.starts, self.request.owned.start)]
-        for run in _runs(self._blocks(self.request.owned)):
+        blocks, budget = peekable(self._blocks(self.request.owned)), _USUAL_BLOCK
+        while blocks:
+            run, size = [], 0
+            while blocks and size < budget:
+                run.append(next(blocks))
+                size += len(run[-1].data)
             rows = sum(block.rows for block in run)
-            decoded = (
-                decode(header, (b.data for b in run), rows, names).to_batches() if names else [without_columns(rows)]
-            )
-            for batch in decoded:
+            table = decode(header, (block.data for block in run), rows, names) if names else None
+            # How far the blocks expand is known only afterwards.
+            budget = min(size * 2 * BATCH_BYTES // (table.nbytes + 1), _MOST_DECODED) if table else _MOST_DECODED
+            for batch in [without_columns(rows)] if table is None else table.to_batches():
                 yield from bounded(position, batch)
                 position += len(batch)
         if self.request.is_whole_file:
@@ -115,16 +120,12 @@ class AvroSource(Source):
         return data if marker < 0 else data[: marker + avro.SYNC_SIZE]
 
 
-def _runs(blocks: Iterator[_Block]) -> Iterator[list[_Block]]:
-    return map(list, constrained_batches(blocks, _DECODE_BYTES, get_len=lambda block: len(block.data), strict=False))
-
-
 @lru_cache(maxsize=64)
 def _parse_schema(text: bytes) -> tuple[bytes, Column]:
     """Return the schema to decode with, and the file's layout."""
     schema = json.loads(text)
     root = _SchemaWalk().column("", None, schema)
-    return json.dumps(schema).encode(), root
+    return decodable(schema), root
 
 
 class _SchemaWalk:
@@ -144,7 +145,7 @@ class _SchemaWalk:
             avro_type = self._records.get(avro_type.rpartition(".")[2], {"type": avro_type})
         match avro_type:
             case {"type": "record", "fields": fields}:
-                children = tuple(self._field(field) for field in fields)
+                children = tuple(self.column(f["name"], f.get("field-id"), f["type"]) for f in fields)
                 self._records[avro_type["name"].rpartition(".")[2]] = avro_type
                 return Column(name, field_id, "struct", children)
             case {"type": "array", "logicalType": "map", "items": entry}:
@@ -158,7 +159,3 @@ class _SchemaWalk:
             case {"type": "fixed", "logicalType": "uuid"}:
                 del avro_type["logicalType"]
         return Column(name, field_id, "primitive", leaf=next(self._leaf_numbers))
-
-    def _field(self, field: dict[str, Any]) -> Column:
-        field.pop("default", None)
-        return self.column(field["name"], field.get("field-id"), field["type"])

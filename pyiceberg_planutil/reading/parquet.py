@@ -8,12 +8,12 @@ from itertools import accumulate
 import pyarrow as pa
 import pyarrow.parquet as pq
 from more_itertools import consecutive_groups
-from pyiceberg.types import TimestampNanoType, TimestamptzNanoType
 
 from pyiceberg_planutil.core.arguments import KIB, MIB
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.files.storage import OpenFile
 from pyiceberg_planutil.filters.statistics import Statistics
+from pyiceberg_planutil.filters.values import NANOSECOND_TYPES
 from pyiceberg_planutil.reading.layout import Column
 from pyiceberg_planutil.reading.parquet_statistics import row_group_statistics
 from pyiceberg_planutil.reading.projection import Projection
@@ -132,7 +132,7 @@ class ParquetSource(Source):
             return self._open(self._footer.metadata, dictionaries=list(projection.leaves))
         schema = self._footer.metadata.schema
         nanoseconds = any(
-            isinstance(wanted, TimestampNanoType | TimestamptzNanoType) and schema.column(leaf).physical_type == "INT96"
+            isinstance(wanted, NANOSECOND_TYPES) and schema.column(leaf).physical_type == "INT96"
             for leaf, (_, wanted) in projection.leaves.items()
         )
         return self._open(self._footer.metadata, int96_unit="ns") if nanoseconds else self._reader
@@ -148,6 +148,7 @@ class ParquetSource(Source):
             binary_type=pa.large_binary(),
             list_type=pa.LargeListType,
             buffer_size=MIB if self.file.is_direct and self.file.size > 4 * MIB else 0,
+            pre_buffer=False,
             coerce_int96_timestamp_unit=int96_unit,
             page_checksum_verification=True,
         )

@@ -39,13 +39,13 @@ class _Positions:
         self.memory = sum(256 + len(path) + len(bitmap.serialize()) for path, bitmap in by_path.items())
 
 
-def deleted_positions(files: TableFiles, deletes: Iterable[DataFile], path: str) -> list[BitMap64]:
+def deleted_positions(files: TableFiles, deletes: Iterable[DataFile], data: DataFile) -> list[BitMap64]:
     """Return the positions that each of some delete files removes from one data file, if it removes any."""
-    bitmaps = []
+    bitmaps, path = [], data.file_path
     for delete in deletes:
         if delete.file_format is FileFormat.PUFFIN:
             key, load = (files.identity(delete), v3_field(delete, "content_offset"), path), _read_vector
-            positions = DELETES.get(key, partial(load, files, delete, path))
+            positions = DELETES.get(key, partial(load, files, delete, data))
         else:
             positions = DELETES.get(files.identity(delete), partial(_read_delete_file, files, delete))
         if path in positions.by_path:
@@ -92,7 +92,8 @@ def _runs(paths: pa.DictionaryArray) -> Iterator[tuple[str, int, int]]:
     return zip(paths.dictionary.take(runs.values).cast(pa.string()).to_pylist(), [0, *ends], ends, strict=False)
 
 
-def _read_vector(files: TableFiles, delete: DataFile, path: str) -> _Positions:
+def _read_vector(files: TableFiles, delete: DataFile, data: DataFile) -> _Positions:
+    path = data.file_path
     if delete.key_metadata:
         raise UnsupportedError(f"Encrypted files are not supported: {delete.file_path}")
     offset, size = v3_field(delete, "content_offset"), v3_field(delete, "content_size_in_bytes")
@@ -101,6 +102,8 @@ def _read_vector(files: TableFiles, delete: DataFile, path: str) -> _Positions:
             blobs = _blobs_for(file, path)
             return _Positions({path: BitMap64().union(*(_decode_vector(file, *blob) for blob in blobs))})
         vector = _decode_vector(file, offset, size)
+        if vector and vector.max() >= data.record_count >= 0:  # so that counting from metadata agrees with reading
+            raise ValueError(f"a vector deletes position {vector.max():,} of a file with {data.record_count:,} rows")
         if len(vector) != delete.record_count:
             raise ValueError(
                 f"a vector has {len(vector):,} positions, but its manifest records {delete.record_count:,}"

@@ -38,7 +38,7 @@ def read_range(
         file = _DataFile(files, selection, task.file, source, schema)
         sections, must_filter = file.sections_to_read()
         if sections:
-            deleted = [*deleted_positions(files, by_position, planned.path), *file.equal_rows(sections, by_equality)]
+            deleted = [*deleted_positions(files, by_position, task.file), *file.equal_rows(sections, by_equality)]
             yield from file.rows(sections, must_filter, deleted)
 
 

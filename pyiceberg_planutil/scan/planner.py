@@ -16,6 +16,7 @@ from pyiceberg_planutil import pyiceberg_internals
 from pyiceberg_planutil.core.arranging import Weigh, arrange
 from pyiceberg_planutil.filters.predicates import checked_fields
 from pyiceberg_planutil.manifests.appends import WrittenManifests
+from pyiceberg_planutil.manifests.entries import SCAN_CACHE, EntryCache
 from pyiceberg_planutil.manifests.finding import FileFinder, Found, Part, Query
 from pyiceberg_planutil.manifests.lists import read_manifest_list
 from pyiceberg_planutil.manifests.server import find_on_server
@@ -74,7 +75,7 @@ def plan_scan(
 class Planner:
     """A scan's request and settings, checked once. A stream plans many sets of files with one."""
 
-    def __init__(self, scan: BaseScan, arguments: SplitSettings) -> None:
+    def __init__(self, scan: BaseScan, arguments: SplitSettings, cache: EntryCache = SCAN_CACHE) -> None:
         self.request = request = ScanRequest.of(scan)
         self.settings = resolve(arguments, scan.options, request.metadata.properties)
         self.reader = TaskReader.for_request(request)
@@ -89,7 +90,8 @@ class Planner:
                 key_positions=Grouping(rules.group_by, request.metadata, scan.case_sensitive)
                 if rules.group_by
                 else None,
-            )
+            ),
+            cache,
         )
 
     def read_through(self, metadata: TableMetadata, io: FileIO) -> None:

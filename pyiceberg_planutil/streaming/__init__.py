@@ -1,0 +1,1 @@
+"""Following a growing table in micro-batches."""

@@ -1,0 +1,114 @@
+"""A stream's durable progress. Every change of its state is made here.
+
+Invariants:
+
+- A batch's range is stored before the batch is handed out, and dropped only by its commit, oldest first.
+- Each consumer has a rank above all that it saw on opening, and writes only files named by that rank. The state with
+  the highest rank counts.
+- A consumer claims its rank before it reads the state, and looks for a higher rank after each write. So a write
+  either reaches the newer consumer or fails, on any store with atomic writes and consistent listings, with no locks.
+- The marker is written after the first state. A marker without a state is damage, not a fresh start.
+"""
+
+import re
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+from threading import Lock
+
+from pyiceberg_planutil.errors import CheckpointError
+from pyiceberg_planutil.streaming.directory import Directory
+from pyiceberg_planutil.streaming.offsets import Place
+from pyiceberg_planutil.streaming.state import Range, State
+
+MAX_PENDING = 1000
+
+_MARKER = "planutil-checkpoint"
+_RANKED = re.compile(r"(?P<rank>\d{10}-[0-9a-f]{16})\.(claim|json)(\.tmp)?")
+
+
+class Checkpoint:
+    def __init__(self, directory: Directory, table_uuid: str, branch: str, initial: Callable[[], Place]) -> None:
+        """Open a checkpoint, or create it at `initial()`, and take it over from any consumer that has it."""
+        self._directory = directory
+        self._lock = Lock()
+        names = directory.names()
+        # A first look, so that a consumer that cannot start does not stop one that is running.
+        state = self._load(names, table_uuid, branch) or State(table_uuid, branch, initial())
+        epoch = max((int(rank.partition("-")[0]) for rank in _ranks(names).values()), default=0) + 1
+        self._rank = f"{epoch:010d}-{secrets.token_hex(8)}"
+        directory.write(f"{self._rank}.claim", b"")
+
+        names = directory.names()
+        self._save(self._load(names, table_uuid, branch) or state)
+        if _MARKER not in names:
+            directory.write(_MARKER, b"This directory is a checkpoint of pyiceberg-planutil.\n")
+        for name, rank in _ranks(names).items():
+            if rank < self._rank or name == f"{self._rank}.claim":
+                directory.delete(name)
+
+    def begin(self, batch_id: int, planned: Range) -> None:
+        """Store a batch's range, or for one that comes again, make sure that this consumer still has the say."""
+        with self._lock:
+            state = self.state
+            if batch_id < state.next_batch_id + len(state.pending):
+                self._check_rank()
+            elif len(state.pending) < MAX_PENDING:
+                self._save(replace(state, pending=(*state.pending, planned)))
+            else:
+                raise CheckpointError(f"{MAX_PENDING} batches are uncommitted: call commit() on each, in order")
+
+    def commit(self, batch_id: int) -> None:
+        with self._lock:
+            state = self.state
+            if batch_id > state.next_batch_id:
+                raise CheckpointError(f"Commit batches in order: batch {state.next_batch_id} comes before {batch_id}")
+            if batch_id == state.next_batch_id:
+                done, *rest = state.pending
+                self._save(replace(state, committed=done.end, next_batch_id=batch_id + 1, pending=tuple(rest)))
+
+    def skip_to(self, place: Place) -> None:
+        """Move past snapshots that have nothing to read, so that their expiry is no gap."""
+        with self._lock:
+            if not self.state.pending and place != self.state.committed:
+                self._save(replace(self.state, committed=place))
+
+    def _save(self, state: State) -> None:
+        self._directory.write(f"{self._rank}.json", state.to_bytes())
+        self._check_rank()
+        self.state = state
+
+    def _check_rank(self) -> None:
+        if any(rank > self._rank for rank in _ranks(self._directory.names()).values()):
+            raise CheckpointError(
+                f"Another consumer has opened the checkpoint {self._directory.label}; this one must stop"
+            )
+
+    def _load(self, names: list[str], table_uuid: str, branch: str) -> State | None:
+        label = self._directory.label
+        newest = max((name for name in _ranks(names) if name.endswith(".json")), default=None)
+        if newest is None:
+            if _MARKER in names:
+                raise CheckpointError(f"The checkpoint {label} is damaged: its state file is missing")
+            if {"offsets", "commits"} <= set(names):
+                raise CheckpointError(
+                    f"{label} is a Spark checkpoint. Use a new directory, and pass"
+                    " start=StreamingOffset.from_spark_checkpoint(...)"
+                )
+            return None
+        try:
+            state = State.from_bytes(self._directory.read(newest))
+        except (TypeError, ValueError) as error:
+            raise CheckpointError(f"The checkpoint {label} is damaged or too new: in {newest}, {error}") from error
+        if state.table_uuid != table_uuid:
+            raise CheckpointError(
+                f"The checkpoint {label} belongs to the table with UUID {state.table_uuid}, not {table_uuid}."
+                " If the table was dropped and created again, use a new checkpoint."
+            )
+        if state.branch != branch:
+            raise CheckpointError(f"The checkpoint {label} follows the branch {state.branch!r}, not {branch!r}")
+        return state
+
+
+def _ranks(names: list[str]) -> dict[str, str]:
+    return {name: match["rank"] for name in names if (match := _RANKED.fullmatch(name))}

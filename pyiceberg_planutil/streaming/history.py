@@ -1,0 +1,110 @@
+"""A branch's line of snapshots, and where a stream stands in it. Nothing here does I/O."""
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+
+from pyiceberg.table.snapshots import Operation, Snapshot
+
+from pyiceberg_planutil.errors import HistoryError
+from pyiceberg_planutil.manifests.lists import summary_count
+from pyiceberg_planutil.streaming.offsets import NOTHING_YET, Place
+
+_HOW_TO_RESTART = (
+    'Start again with a new checkpoint: start="snapshot" reads all current rows, start="latest" only new ones.'
+)
+_OPTIONS = {Operation.DELETE: "skip_deletes", Operation.OVERWRITE: "skip_overwrites"}
+
+
+@dataclass(frozen=True)
+class Lag:
+    """What a table held beyond a batch when the batch was planned."""
+
+    snapshots: int
+    """The snapshots after the one in which the batch ends."""
+    files: int
+    """The files still to read, as far as the snapshots' summaries count them."""
+    seconds: float
+    """From the commit in which the batch ends to the newest."""
+
+
+def operation(snapshot: Snapshot) -> Operation:
+    """A snapshot that does not say what it did may have done anything."""
+    return Operation.OVERWRITE if snapshot.summary is None else snapshot.summary.operation
+
+
+class History:
+    """The unexpired ancestors of a branch's head, oldest first. Only their parent links order them."""
+
+    def __init__(self, line: Sequence[Snapshot], kept: Mapping[int, Snapshot], skipped: Container[Operation]) -> None:
+        self.line = line
+        self.indexes = {snapshot.snapshot_id: index for index, snapshot in enumerate(line)}
+        self._kept = kept
+        self._skipped = skipped
+
+    def locate(self, place: Place) -> int:
+        """Return the index of the first snapshot that can hold files after a place."""
+        snapshot_id = place.offset.snapshot_id
+        if place.offset == NOTHING_YET:
+            return self._first_since(place.not_before_ms)
+        if snapshot_id in self.indexes:
+            return self.indexes[snapshot_id]
+        kept = self._kept.get(snapshot_id)
+        if kept is None and place.finished and self.line and _follows(self.line[0], place):
+            return 0
+        if kept is None or (self.line and _has_past(self.line[0]) and kept.timestamp_ms < self.line[0].timestamp_ms):
+            which = f"Snapshot {snapshot_id} has" if kept is None else f"The snapshots after {snapshot_id} have"
+            raise HistoryError(f"{which} expired, and the stream may not have read all their rows. {_HOW_TO_RESTART}")
+        raise HistoryError(
+            f"Snapshot {snapshot_id} is not an ancestor of the branch's head: there was a rollback, or it is on another"
+            f" branch. Rows that the stream delivered may no longer be in the table. {_HOW_TO_RESTART}"
+        )
+
+    def is_blocked(self, snapshot: Snapshot) -> bool:
+        """Tell whether a snapshot changes rows in a way that a stream of appends cannot show."""
+        return operation(snapshot) in _OPTIONS and operation(snapshot) not in self._skipped
+
+    def lag(self, index: int, files_left_in_it: int) -> Lag:
+        return Lag(
+            snapshots=len(self.line) - 1 - index,
+            files=files_left_in_it + self._appended[-1] - self._appended[index],
+            seconds=max(self.line[-1].timestamp_ms - self.line[index].timestamp_ms, 0) / 1000,
+        )
+
+    @cached_property
+    def _appended(self) -> list[int]:
+        counts = (summary_count(s, "added-data-files") if operation(s) == Operation.APPEND else 0 for s in self.line)
+        return list(accumulate(count or 0 for count in counts))
+
+    def _first_since(self, time_ms: int | None) -> int:
+        reached = (index for index, s in enumerate(self.line) if time_ms is None or s.timestamp_ms >= time_ms)
+        index = next(reached, len(self.line))
+        if index == 0 and self.line and _has_past(self.line[0]) and self.line[0].timestamp_ms != time_ms:
+            raise HistoryError(
+                f"The snapshots before {self.line[0].snapshot_id} have expired, and some may be after the stream's"
+                f' start. {_HOW_TO_RESTART} start="earliest" reads the appends that are left.'
+            )
+        return index
+
+
+def blocked_error(snapshot: Snapshot) -> HistoryError:
+    kind = operation(snapshot)
+    return HistoryError(
+        f"Snapshot {snapshot.snapshot_id} is of type {kind.value}, which a stream of appends cannot show."
+        f" Pass {_OPTIONS[kind]}=True to skip such snapshots."
+    )
+
+
+# When pyiceberg expires a snapshot it also erases the child's link to it, so these two look for other evidence too.
+
+
+def _follows(snapshot: Snapshot, place: Place) -> bool:
+    if snapshot.parent_snapshot_id is not None:
+        return snapshot.parent_snapshot_id == place.offset.snapshot_id
+    return place.sequence_number > 0 and snapshot.sequence_number == place.sequence_number + 1
+
+
+def _has_past(snapshot: Snapshot) -> bool:
+    total, added, deleted = (summary_count(snapshot, f"{n}-data-files") or 0 for n in ("total", "added", "deleted"))
+    return snapshot.parent_snapshot_id is not None or total + deleted > added
