@@ -76,16 +76,13 @@ def _rows(case: Case, sides: list[str], results: Results) -> Iterator[list[str]]
 
 def _target(results: Results, case: Case, target: Target) -> str:
     value, verdict = reached(results, case, target), _verdict(results, case, target)
-    as_gain = target.peer is not None and target.at_most <= 1
-    if target.peer is None:
-        wording = f"at most {target.at_most:g}x"
-    else:
+    times, scale = target.at_most, ""
+    wording = f"at most {times:g}x"
+    if target.peer:
         peer = SIDES[target.peer].label.replace("Ours", "ours") + (f" in `{target.case}`" if target.case else "")
-        wording = f"{1 / target.at_most:g}x better than {peer}" if as_gain else f"at most {target.at_most:g}x {peer}"
-        wording = wording.replace("1x better", "no worse") if target.at_most == 1 else wording
-    if value is not None and target.peer:
-        verdict += f" ({1 / value if as_gain else value:.2f}x)"
-    return f"{'Goal: ' if target.goal else ''}{wording}: {verdict}"
+        wording = f"{1 / times:g}x better than {peer}" if times < 1 else f"{wording} {peer}"
+        scale = "" if value is None else f" ({1 / value if times < 1 else value:.2f}x)"
+    return f"{'Goal: ' if target.goal else ''}{wording}: {verdict}{scale}"
 
 
 def _verdict(results: Results, case: Case, target: Target) -> str:

@@ -10,15 +10,16 @@ import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
+from math import inf
 from statistics import median
 
 from benchmarks import memory, tables
 from benchmarks.model import Case, Outcome
 from benchmarks.tables import s3
 
-TIME_LIMIT = 90
+TIME_LIMIT = 90  # In seconds, like the next two.
 HOPELESS_LIMIT = 15
-PATIENCE = 5  # Unless told how often, a side runs again only while its processes have taken fewer seconds.
+PATIENCE = 9
 USUAL_REPEATS = 3
 
 
@@ -29,24 +30,22 @@ def command(case: Case, side: str) -> list[str]:
 def run_case(case: Case, sides: Iterable[str], repeats: int | None) -> dict[str, Outcome]:
     with s3.serving(case.table) if tables.on_s3(case.table) else nullcontext() as server:
         options = ["--server", server] if server else []
-        return {
-            side: _repeat(
-                command(case, side) + options, HOPELESS_LIMIT if side in case.hopeless else TIME_LIMIT, repeats
-            )
-            for side in sides
-        }
+        return {side: _repeat(case, side, options, repeats) for side in sides}
 
 
-def _repeat(arguments: list[str], time_limit: float, repeats: int | None) -> Outcome:
-    """The median of each figure."""
+def _repeat(case: Case, side: str, options: list[str], repeats: int | None) -> Outcome:
+    """The median of each figure. Without `repeats`, a side runs again only if that fits in the case's patience."""
+    patience = inf if repeats else PATIENCE if case.targets else PATIENCE / 2
     runs: list[Outcome] = []
-    deadline = time.monotonic() + PATIENCE
-    while len(runs) < (repeats or USUAL_REPEATS) and (repeats or time.monotonic() < deadline):
-        runs.append(_run(arguments, time_limit))
+    began = time.monotonic()
+    for count in range(1, (repeats or USUAL_REPEATS) + 1):
+        runs.append(_run(command(case, side) + options, HOPELESS_LIMIT if side in case.hopeless else TIME_LIMIT))
         if "failure" in runs[-1]:
             return runs[-1]
         if runs[-1]["answer"] != runs[0]["answer"]:
             return {"failure": "answers vary"}
+        if (time.monotonic() - began) / count * (count + 1) > patience:
+            break
     metrics = {name: float(f"{median(run['metrics'][name] for run in runs):.4g}") for name in runs[0]["metrics"]}
     return {"metrics": metrics, "answer": runs[0]["answer"], "runs": len(runs)}
 

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 import ray.data
 from pyiceberg.catalog.noop import NoopCatalog
 from pyiceberg.table import StaticTable, Table
-from testbed.ray import local_ray
 
 from benchmarks import memory
 from benchmarks.job import Answer, Job
+from testbed.ray import local_ray
 
 WORKERS = 2
 
