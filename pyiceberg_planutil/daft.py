@@ -1,0 +1,35 @@
+"""Read Iceberg tables with Daft."""
+
+from typing import TYPE_CHECKING
+
+from pyiceberg_planutil.engines.extras import needing_extra
+from pyiceberg_planutil.engines.source import Readable, Source
+from pyiceberg_planutil.scan.settings import SplitSettings
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+with needing_extra("daft"):
+    from daft import DataFrame
+    from daft.daft import ScanOperatorHandle
+    from daft.logical.builder import LogicalPlanBuilder
+
+    from pyiceberg_planutil.engines.daft_source import IcebergScanOperator
+
+__all__ = ["read_iceberg"]
+
+
+def read_iceberg(source: Readable, **settings: "Unpack[SplitSettings]") -> DataFrame:
+    """Return a lazy DataFrame of the rows that a table, a scan or a `ScanPlan` has now.
+
+    Planning waits until a query runs, so that it can use the query's filters, columns and limit.
+
+    Args:
+        source: A pyiceberg table or scan, or a plan, such as a micro-batch's.
+        settings: As for `plan_scan`, but `weigh` defaults to "projected" and, on the Ray runner, `parallelism` to
+            the cluster's CPUs.
+    """
+    rows = Source(source, settings)
+    handle = ScanOperatorHandle.from_python_scan_operator(IcebergScanOperator(rows))
+    frame = DataFrame(LogicalPlanBuilder.from_tabular_scan(scan_operator=handle))
+    return frame if rows.limit is None else frame.limit(rows.limit)

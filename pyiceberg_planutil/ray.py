@@ -1,0 +1,39 @@
+"""Read Iceberg tables with Ray Data."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from pyiceberg_planutil.engines.extras import needing_extra
+from pyiceberg_planutil.engines.source import Readable, Source
+from pyiceberg_planutil.scan.settings import SplitSettings
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+with needing_extra("ray"):
+    import ray.data
+
+    from pyiceberg_planutil.engines.ray_source import IcebergDatasource
+
+__all__ = ["read_iceberg"]
+
+
+def read_iceberg(
+    source: Readable, *, ray_options: Mapping[str, Any] | None = None, **settings: "Unpack[SplitSettings]"
+) -> ray.data.Dataset:
+    """Return a lazy dataset of the rows that a table, a scan or a `ScanPlan` has now.
+
+    Planning waits until the dataset runs, so that it can use the dataset's filters and columns.
+
+    Args:
+        source: A pyiceberg table or scan, or a plan, such as a micro-batch's.
+        ray_options: Passed to `ray.data.read_datasource`: `concurrency`, `num_cpus`, `memory` and the like.
+        settings: As for `plan_scan`, but `weigh` defaults to "projected" and `parallelism` to the cluster's CPUs.
+    """
+    rows = Source(source, settings)
+    datasource = IcebergDatasource(rows)
+    # Asked for more blocks than there are tasks, Ray would cut each block up, and not fuse the read with the next step.
+    options = {"override_num_blocks": 1, **(ray_options or {})}
+    with datasource.unplanned():
+        dataset: ray.data.Dataset = ray.data.read_datasource(datasource, **options)
+    return dataset if rows.limit is None else dataset.limit(rows.limit)
