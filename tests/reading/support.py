@@ -1,14 +1,18 @@
 """Ways to read a scan that check the whole read, the read in splits and the count against one another."""
 
+import multiprocessing
 from pathlib import Path
 
 import pyarrow as pa
+from pyiceberg.table import StaticTable
 
 from pyiceberg_planutil import plan_scan
 from testbed.tables import ContentFile
 
 FINE = {"split_size": 200, "open_file_cost": 0}
 """Settings that cut even a small file into many tasks."""
+
+START_METHODS = sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()})
 
 
 def read_tasks(reader, tasks) -> list[dict]:
@@ -34,6 +38,17 @@ def column(scan, name: str) -> list:
 
 def ids(scan) -> list:
     return column(scan, "id")
+
+
+def ids_without_catalog(metadata_location: str) -> list:
+    """Plan and read the ids above 0."""
+    return ids(StaticTable.from_metadata(metadata_location).scan(row_filter="id > 0"))
+
+
+def in_child(method: str, function, *arguments):
+    """Call a function in another process. A hang or an abort there is a `multiprocessing.TimeoutError` here."""
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        return pool.apply_async(function, arguments).get(timeout=30)
 
 
 def numbered(stop: int, start: int = 0) -> pa.Table:

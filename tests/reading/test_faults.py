@@ -10,7 +10,7 @@ import pytest
 from pyiceberg_planutil import LimitExceededError, PlanUtilError, UnreadableFileError, UnsupportedError, plan_scan
 from testbed.manifests import read_manifest_list
 from testbed.tables import FORMATS, ContentFile, Layout, schema_of
-from tests.reading.support import FINE, ids, local, numbered, read_tasks
+from tests.reading.support import FINE, ids, in_child, local, numbered, read_tasks
 
 DAMAGE = {
     "missing": lambda path: path.unlink(),
@@ -95,6 +95,29 @@ class TestAvroCutBetweenBlocks:
         self.check(writer.table, writer.append(numbered(5)).manifest_list)
 
 
+class TestDamageThatDecodersDoNotSurvive:
+    """Each runs in a child, where a hang or an abort fails only this test."""
+
+    @staticmethod
+    def check(table, file):
+        plan = plan_scan(table.scan(), **FINE)
+        with pytest.raises(UnreadableFileError, match=local(file).name):
+            in_child("spawn", read_tasks, plan.reader, list(plan.tasks))
+
+    def test_an_avro_block_that_holds_more_than_its_count(self, writer):
+        writer.append(file := writer.data_file(numbered(30), Layout("avro", 10)))
+        content = bytearray(local(file).read_bytes())
+        content[block_ends(local(file))[1]] -= 2  # One record fewer, in zigzag encoding.
+        local(file).write_bytes(content)
+        self.check(writer.table, file)
+
+    def test_a_parquet_footer_whose_statistics_contradict_its_schema(self, writer):
+        writer.append(file := writer.data_file(numbered(30), Layout(group_rows=10)))
+        optional, required = b"\x25\x02\x18\x04text", b"\x25\x00\x18\x04text"  # In Thrift's compact encoding.
+        local(file).write_bytes(local(file).read_bytes().replace(optional, required))
+        self.check(writer.table, file)
+
+
 class TestDeletionVectors:
     @pytest.fixture
     def vector(self, create):
@@ -160,6 +183,15 @@ def test_an_error_crosses_the_arrow_stream(writer):
         plan.to_arrow_batch_reader().read_all()
     with pytest.raises((pa.ArrowException, OSError), match=local(file).name):
         pa.table(plan)
+
+
+def test_an_orc_footer_that_has_lost_a_stripe(writer):
+    writer.append(file := writer.data_file(numbered(30), Layout("orc", 10)))
+    first_stripe, unknown_field = b"\x1a\x0a\x08\x03\x10", b"\x7a\x0a\x08\x03\x10"  # In Protobuf's encoding.
+    content = local(file).read_bytes()
+    assert content.count(first_stripe) == 1
+    local(file).write_bytes(content.replace(first_stripe, unknown_field))
+    assert_unreadable(writer.table, file.file_path)
 
 
 def test_a_page_that_fails_its_checksum(writer):

@@ -1,30 +1,17 @@
 """Tasks and readers in other processes and threads."""
 
 import gc
-import multiprocessing
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from pyiceberg.table import StaticTable
 
 from pyiceberg_planutil import UnreadableFileError, plan_scan
 from testbed.tables import FORMATS, Layout, schema_of
-from tests.reading.support import FINE, ids, local, numbered, read_tasks
+from tests.reading.support import FINE, START_METHODS, ids_without_catalog, in_child, local, numbered, read_tasks
 
-PATIENCE = 60
-START_METHODS = sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()})
 needs_fork = pytest.mark.skipif("fork" not in START_METHODS, reason="This platform cannot fork")
-
-
-def in_child(method, function, *arguments):
-    with multiprocessing.get_context(method).Pool(1) as pool:
-        return pool.apply_async(function, arguments).get(PATIENCE)
-
-
-def plan_and_read(metadata_location):
-    return ids(StaticTable.from_metadata(metadata_location).scan(row_filter="id > 0"))
 
 
 @pytest.fixture
@@ -55,8 +42,8 @@ def test_a_forked_child_plans_a_table_after_its_parent_planned_another(mixed, wr
     table, expected = mixed
     writer.append(writer.data_file(numbered(3), Layout("avro")), numbered(4, 3))
     writer.append(numbered(5, 4))
-    assert plan_and_read(writer.table.metadata_location) == [1, 2, 3, 4]
-    assert in_child("fork", plan_and_read, table.metadata_location) == expected
+    assert ids_without_catalog(writer.table.metadata_location) == [1, 2, 3, 4]
+    assert in_child("fork", ids_without_catalog, table.metadata_location) == expected
 
 
 @needs_fork
@@ -64,7 +51,7 @@ def test_a_child_forked_in_the_middle_of_a_read(mixed):
     table, expected = mixed
     with plan_scan(table.scan(), **FINE).to_arrow_batch_reader() as unfinished:
         unfinished.read_next_batch()
-        assert in_child("fork", plan_and_read, table.metadata_location) == expected
+        assert in_child("fork", ids_without_catalog, table.metadata_location) == expected
 
 
 @needs_fork

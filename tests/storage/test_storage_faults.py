@@ -1,7 +1,6 @@
 """Dropped connections, expired credentials, and where secrets must not show."""
 
 import logging
-import multiprocessing
 import traceback
 
 import pytest
@@ -10,7 +9,7 @@ from pyiceberg_planutil import UnreadableFileError, plan_scan
 from testbed.manifests import read_manifest_list
 from testbed.s3 import SECRETS
 from testbed.tables import Layout
-from tests.reading.support import FINE, numbered, read_tasks
+from tests.reading.support import FINE, START_METHODS, in_child, numbered, read_tasks
 
 
 def assert_no_secret(*texts):
@@ -77,10 +76,9 @@ def test_nothing_printable_holds_a_secret(writer):
     assert_no_secret(*map(repr, shown), *map(str, shown))
 
 
-@pytest.mark.parametrize("method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()}))
+@pytest.mark.parametrize("method", START_METHODS)
 def test_a_child_reads_from_s3_after_its_parent_has(writer, method):
     writer.append(numbered(3))
     plan = plan_scan(writer.table.scan())
     expected = plan.to_arrow().to_pylist()
-    with multiprocessing.get_context(method).Pool(1) as pool:
-        assert pool.apply_async(read_tasks, (plan.reader, list(plan.tasks))).get(60) == expected
+    assert in_child(method, read_tasks, plan.reader, list(plan.tasks)) == expected
