@@ -3,9 +3,16 @@
 import pytest
 
 from conformance.java.session import start_oracle
+from testbed.ray import local_ray
 
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     with start_oracle(tmp_path_factory.mktemp("warehouse")) as session:
         yield session
+
+
+@pytest.fixture(scope="session")
+def ray():
+    with local_ray():
+        yield

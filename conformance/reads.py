@@ -25,12 +25,16 @@ class Read:
 
 @dataclass(frozen=True)
 class Case:
-    """A read of the table as one metadata file describes it, with the rows that Java gave."""
+    """A read of the table as one metadata file describes it, with the rows that Java gave.
+
+    `refusal` marks a documented limit of this library: a pattern for the error that it must raise instead.
+    """
 
     metadata: str
     read: Read
     expected: pa.Table
     java_can_plan: bool = True
+    refusal: str | None = None
 
     def table(self) -> StaticTable:
         return StaticTable.from_metadata(self.metadata)

@@ -6,7 +6,9 @@ from itertools import pairwise
 from uuid import uuid4
 
 import pytest
+from pyiceberg.utils.datetime import micros_to_timestamptz
 
+from conformance.java.files import data_files
 from conformance.java.streams import SparkStream
 from conformance.java.table import SparkTable
 from conformance.rows import difference, rows_of
@@ -100,13 +102,36 @@ def test_resuming_from_a_checkpoint_of_an_empty_table(table, tmp_path):
     assert not difference(resume(stream), appended)
 
 
-def test_files_of_a_merged_manifest_are_numbered_as_in_spark(table, tmp_path):
+def test_positions_in_merged_manifests_have_sparks_gaps(table, tmp_path):
+    """The last commit merges one manifest for each of two specs: 2 added files on 3 existing, in both."""
     table.set({"commit.manifest.min-count-to-merge": 2})
-    appended = sum((append(table, range(start, start + 30), files=3) for start in (0, 100, 200)), Counter())
-    (manifest,) = table.java.currentSnapshot().dataManifests(table.java.io())
-    assert (manifest.addedFilesCount(), manifest.existingFilesCount()) == (3, 6)
-    stream = SparkStream(table, tmp_path, TWO_FILES)
-    stream.catch_up(crash_at=4)
+    held_back = []
+    for start, change in (0, "ADD PARTITION FIELD pad"), (100, "DROP PARTITION FIELD pad"):
+        append(table, range(start, start + 30), files=3)
+        held_back += data_files(table, [{"id": start + 50 + part, "part": part} for part in range(2)])
+        table.alter(change)
+    commit = table.java.newAppend()
+    for file in held_back:
+        commit.appendFile(file)
+    commit.commit()
+    stream = SparkStream(table, tmp_path, {"streaming-max-files-per-micro-batch": 1})
 
+    stream.catch_up(crash_at=9)
+
+    assert [json.loads(text)["position"] for text in stream.offsets()[-3:]] == [1, 5, 6]
     assert_same_batches(stream)
-    assert not difference(stream.rows() + resume(stream), appended)
+    assert not difference(stream.rows() + resume(stream), rows_of([table.read().expected]))
+
+
+@pytest.mark.parametrize("milliseconds_later", [0, 1])
+def test_a_start_time_picks_sparks_first_snapshot(table, tmp_path, milliseconds_later):
+    append(table, range(10), files=1)
+    append(table, range(10, 20), files=1)
+    start = table.java.currentSnapshot().timestampMillis() + milliseconds_later
+    append(table, range(20, 30), files=1)
+    stream = SparkStream(table, tmp_path, {"stream-from-timestamp": start})
+
+    stream.catch_up()
+
+    assert stream.rows().total() == 20 - 10 * milliseconds_later
+    assert drain(planner_for(table, start=micros_to_timestamptz(start * 1000)), ReadLimit()) == [stream.rows()]

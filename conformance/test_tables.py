@@ -1,5 +1,6 @@
 """Rows, counts, types and tasks against Java's, for every table."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -8,14 +9,13 @@ from pyiceberg.io.pyarrow import schema_to_pyarrow
 
 from conformance.java.table import SparkTable
 from conformance.java.tasks import JavaPlanner
-from conformance.readers import TINY_SPLITS, task_by_task, whole
+from conformance.readers import READERS, TINY_SPLITS
 from conformance.reads import Read
 from conformance.recipes import FORMATS
 from conformance.rows import difference, rows_of
 from conformance.tables import RECIPES
-from pyiceberg_planutil import plan_scan, plan_scan_tasks
+from pyiceberg_planutil import UnreadableFileError, plan_scan, plan_scan_tasks
 
-READERS = (whole, task_by_task)
 SPLIT_SETTINGS = (
     {"split_size": 128 << 20, "lookback": 10, "open_file_cost": 4 << 20},
     {"split_size": 9000, "lookback": 2, "open_file_cost": 0},
@@ -23,6 +23,7 @@ SPLIT_SETTINGS = (
 )
 
 
+@pytest.mark.usefixtures("ray")
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
 def test_table(spark, subtests, recipe):
     cases = list(recipe.steps(recipe.table(spark)))
@@ -30,14 +31,18 @@ def test_table(spark, subtests, recipe):
         name = f"{number}: {case.read}"
         expected = rows_of([case.expected])
         for reader in READERS:
-            with subtests.test(name, reader=reader.__name__):
+            with subtests.test(name, reader=reader.__name__), refused_if_marked(case):
                 assert not difference(rows_of(reader(case)), expected)
-        with subtests.test(name, check="count and types"):
+        with subtests.test(name, check="count and types"), refused_if_marked(case):
             check_count_and_types(case)
     for case in unique_everseen(cases, key=lambda case: (case.metadata, case.read.at)):
         if case.java_can_plan:
             with subtests.test(case.metadata, check="tasks"):
                 check_tasks(spark, replace(case, read=Read(at=case.read.at)))
+
+
+def refused_if_marked(case):
+    return pytest.raises(UnreadableFileError, match=case.refusal) if case.refusal else nullcontext()
 
 
 def check_count_and_types(case):

@@ -33,6 +33,18 @@ def equality_deletes(
     return [writer.toDeleteFile() for writer in _write(table, factory.newEqDeleteWriter, rows, columns)]
 
 
+def position_deletes_with_rows(table: SparkTable, positions: Sequence[int]) -> JavaObject:
+    """Write position deletes that carry the deleted rows, for an unpartitioned table of one file."""
+    iceberg, java = table.iceberg, table.java
+    (task,) = as_list(java.newScan().planFiles())
+    records = as_list(iceberg.data.IcebergGenerics.read(java).build())
+    writer = _open(table, _factory(table, [], java.schema()).newPosDeleteWriter, None)
+    for position in positions:
+        writer.write(iceberg.deletes.PositionDelete.create().set(task.file().location(), position, records[position]))
+    writer.close()
+    return writer.toDeleteFile()
+
+
 def commit(table: SparkTable, data: Sequence[JavaObject] = (), deletes: Sequence[JavaObject] = ()) -> None:
     """Add the files in one snapshot, so that all have one sequence number."""
     delta = table.java.newRowDelta()
@@ -55,12 +67,13 @@ def add_columns(table: SparkTable, **types: str) -> None:
     update.commit()
 
 
-def _factory(table: SparkTable, key_ids: list[int], key_schema: JavaObject | None) -> JavaObject:
+def _factory(table: SparkTable, key_ids: list[int], deleted_rows: JavaObject | None) -> JavaObject:
+    """`deleted_rows` is the schema of the rows in delete files."""
     gateway, java = table.spark.sparkContext._gateway, table.java
     ids = gateway.new_array(gateway.jvm.int, len(key_ids))
     for index, key_id in enumerate(key_ids):
         ids[index] = key_id
-    factory = table.iceberg.data.GenericAppenderFactory(java.schema(), java.spec(), ids, key_schema, None)
+    factory = table.iceberg.data.GenericAppenderFactory(java.schema(), java.spec(), ids, deleted_rows, deleted_rows)
     return factory.setAll(java.properties())
 
 
@@ -80,17 +93,18 @@ def _write(
     pairs = zip(map(partition, as_list(whole)), as_list(projected), strict=True)
     writers = []
     for group in map_reduce(pairs, lambda pair: pair[0].toPath()).values():
-        output = java.io().newOutputFile(str(table.new_path(f".{table.file_format}")))
-        writer = new_writer(
-            iceberg.encryption.EncryptionUtil.plainAsEncryptedOutput(output),
-            iceberg.FileFormat.fromString(table.file_format),
-            group[0][0] if java.spec().isPartitioned() else None,
-        )
+        writer = _open(table, new_writer, group[0][0] if java.spec().isPartitioned() else None)
         for _, record in group:
             writer.write(record)
         writer.close()
         writers.append(writer)
     return writers
+
+
+def _open(table: SparkTable, new_writer: Callable[..., JavaObject], partition: JavaObject | None) -> JavaObject:
+    output = table.java.io().newOutputFile(str(table.new_path(f".{table.file_format}")))
+    encrypted = table.iceberg.encryption.EncryptionUtil.plainAsEncryptedOutput(output)
+    return new_writer(encrypted, table.iceberg.FileFormat.fromString(table.file_format), partition)
 
 
 def _stage(table: SparkTable, rows: Sequence[Row]) -> JavaObject:

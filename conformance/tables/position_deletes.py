@@ -1,5 +1,6 @@
 """Position delete files and deletion vectors, as Spark's DELETE, UPDATE and MERGE leave them."""
 
+from conformance.java.files import commit, position_deletes_with_rows
 from conformance.java.table import SparkTable
 from conformance.recipes import FORMATS, Cases, recipe
 
@@ -28,6 +29,14 @@ def deletes_per_partition(t: SparkTable) -> Cases:
 @recipe(versions=(3,))
 def deletion_vectors(t: SparkTable) -> Cases:
     return _delete_by_position(t, "file")
+
+
+@recipe()
+def deletes_that_carry_rows(t: SparkTable) -> Cases:
+    t.create("pos int, file_path string")  # Named like the delete file's own columns.
+    t.insert(range(100), "99 - id, 'elsewhere'")
+    commit(t, deletes=[position_deletes_with_rows(t, range(0, 100, 3))])
+    yield t.read()
 
 
 @recipe(["parquet"], versions=(3,))

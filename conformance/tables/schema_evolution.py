@@ -1,5 +1,6 @@
 """Columns renamed, swapped, dropped, added and promoted, at the top and inside nested types."""
 
+from conformance.java.files import delete_keys
 from conformance.java.table import SparkTable
 from conformance.recipes import Cases, recipe
 
@@ -83,6 +84,8 @@ def defaults(t: SparkTable) -> Cases:
     yield t.read()
     yield t.read("a_int = 7", ("id",))
     yield t.read("a_string IS NULL", ("id", "a_int"))
+    delete_keys(t, ["id", "a_int"], {"id": 1, "a_int": 7}, {"id": 2}, {"id": 101, "a_int": 7}, {"id": 102})
+    yield t.read(columns=("id",))
 
 
 @recipe(["parquet"], versions=(3,))

@@ -1,6 +1,7 @@
 """Every type, at its extremes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import time
 from uuid import UUID
 
@@ -59,8 +60,10 @@ def _write_values(t: SparkTable, columns: Mapping[str, Sequence[object]]) -> Non
 @recipe()
 def extreme_timestamps(t: SparkTable) -> Cases:
     _write_values(t, {"moment timestamp": _MOMENTS, "wall timestamp_ntz": _MOMENTS})
-    yield t.read()
-    yield t.read("moment > '9999-01-01T00:00:00+00:00' OR wall < '0002-01-01T00:00:00'", ("id",))
+    refusal = r"\.orc.*out of range" if t.file_format == "orc" else None  # PyArrow reads them as nanoseconds.
+    for case in t.read(), t.read("moment > '9999-01-01T00:00:00+00:00' OR wall < '0002-01-01T00:00:00'", ("id",)):
+        yield replace(case, refusal=refusal)
+    yield t.read(columns=("id",))
 
 
 @recipe()
