@@ -1,0 +1,213 @@
+import json
+from contextlib import suppress
+from uuid import UUID
+
+import pytest
+
+from pyiceberg_planutil import CheckpointError, HistoryError, MicroBatchPlanner, ReadLimit
+from pyiceberg_planutil.streaming import checkpoint as checkpoints
+from pyiceberg_planutil.streaming.directory import Directory
+from testbed.s3 import WAREHOUSE, s3_properties, s3_server
+from testbed.tables import TableWriter, schema_of, sqlite_catalog
+from tests.streaming.support import append, compact, drain, expire, ids
+
+ONE_FILE = ReadLimit(max_files=1)
+
+# As release 0.1.0 wrote it. Every later release must open it.
+VERSION_1 = """{
+  "version": 1, "table_uuid": "00000000-0000-0000-0000-000000000001", "branch": "main", "next_batch_id": 7,
+  "committed": {"offset": {"snapshot_id": 5, "position": 1, "scan_all_files": false},
+                "finished": false, "sequence_number": 1, "not_before_ms": null},
+  "pending": [{
+    "start": {"offset": {"snapshot_id": 5, "position": 1, "scan_all_files": false},
+              "finished": false, "sequence_number": 1, "not_before_ms": null},
+    "end": {"offset": {"snapshot_id": 5, "position": 3, "scan_all_files": false},
+            "finished": false, "sequence_number": 1, "not_before_ms": null}}],
+  "checksum": 1293687051
+}"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "check point"
+
+
+@pytest.fixture
+def resume(writer, folder):
+    return lambda limit=ONE_FILE, **options: MicroBatchPlanner(writer.table, **options).batches(limit, None, folder)
+
+
+def test_a_stream_goes_on_where_it_stopped_whatever_start_says(writer, resume):
+    append(writer, 1)
+    assert drain(resume(start="latest")) == []
+    append(writer, 2, 3)
+    next(resume(start="latest")).commit()
+    assert [(batch.batch_id, ids(batch.plan)) for batch in resume(start="earliest")] == [(1, [3])]
+
+
+@pytest.mark.parametrize("prefetch", [False, True])
+def test_uncommitted_batches_come_again_with_the_same_ids_and_ranges(writer, resume, prefetch):
+    append(writer, 1, 2, 3)
+    first, *uncommitted = resume(prefetch=prefetch)
+    first.commit()
+    append(writer, 4, 5)
+    again = list(resume(ReadLimit(), prefetch=prefetch))
+    assert again[:2] == uncommitted
+    assert drain(again) == [[2], [3], [4, 5]]
+    assert drain(resume()) == []
+
+
+def test_commits_out_of_order_are_refused(writer, resume):
+    append(writer, 1, 2)
+    first, second = resume()
+    with pytest.raises(CheckpointError, match="batch 0 comes before 1"):
+        second.commit()
+    first.commit()
+    first.commit()
+    assert drain(resume()) == [[2]]
+
+
+def test_a_consumer_that_never_commits_is_stopped(writer, resume, monkeypatch):
+    monkeypatch.setattr(checkpoints, "MAX_PENDING", 2)
+    append(writer, 1, 2, 3)
+    with pytest.raises(CheckpointError, match="2 batches are uncommitted"):
+        list(resume())
+
+
+def test_the_first_consumer_stops_when_a_second_opens(writer, resume):
+    append(writer, 1, 2)
+    first = resume()
+    batch = next(first)
+    second = resume()
+    for action in (batch.commit, lambda: next(first)):
+        with pytest.raises(CheckpointError, match="Another consumer"):
+            action()
+    del second
+    assert drain(resume()) == [[1], [2]]
+
+
+@pytest.mark.parametrize("step", range(8))
+def test_a_commit_that_races_a_takeover_is_either_seen_or_refused(writer, resume, monkeypatch, step):
+    append(writer, 1, 2)
+    batch, countdown, committed = next(resume()), iter(range(step, -1, -1)), []
+
+    def interleaved(operation):
+        def run(*arguments):
+            if next(countdown, None) == 0:
+                with suppress(CheckpointError):
+                    committed.append(batch.commit())
+            return operation(*arguments)
+
+        return run
+
+    for name in ("names", "read", "write", "delete"):
+        monkeypatch.setattr(Directory, name, interleaved(getattr(Directory, name)))
+    assert drain(resume()) in ([[[2]]] if committed else [[[2]], [[1], [2]]])
+
+
+def test_a_checkpoint_is_bound_to_its_table_and_branch(writer, resume, create, folder):
+    append(writer, 1, branch="main")
+    append(writer, 2, branch="audit")
+    running = resume()
+    with pytest.raises(CheckpointError, match="branch 'main', not 'audit'"):
+        resume(branch="audit")
+    with pytest.raises(CheckpointError, match="dropped and created again"):
+        MicroBatchPlanner(create(schema_of(id="long")).table).batches(checkpoint=folder)
+    assert drain(running) == [[1]]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.unlink(),
+        lambda path: path.write_text(""),
+        lambda path: path.write_text("[]"),
+        lambda path: path.write_bytes(path.read_bytes()[:-40]),
+        lambda path: path.write_text(path.read_text().replace('"position": 1', '"position": 0')),
+        lambda path: path.write_text(path.read_text().replace('"version": 1', '"version": 2')),
+    ],
+)
+def test_damage_is_an_error_and_never_a_fresh_start(writer, resume, folder, damage):
+    append(writer, 1)
+    drain(resume())
+    damage(*folder.glob("*.json"))
+    for _ in range(2):
+        with pytest.raises(CheckpointError, match="damaged"):
+            resume()
+
+
+def test_a_checkpoint_that_passed_through_windows_opens(writer, resume, folder):
+    append(writer, 1, 2)
+    next(resume()).commit()
+    [path] = folder.glob("*.json")
+    path.write_text(json.dumps(json.loads(path.read_text()), indent=4), encoding="utf-8-sig", newline="\r\n")
+    assert drain(resume()) == [[2]]
+
+
+def test_format_version_1_opens(writer, folder):
+    append(writer, 0, 1, 2, 3, snapshot_id=5)
+    writer.table.metadata = writer.table.metadata.model_copy(update={"table_uuid": UUID(int=1)})
+    folder.mkdir()
+    (folder / "0000000003-0123456789abcdef.json").write_text(VERSION_1)
+    batches = MicroBatchPlanner(writer.table).batches(checkpoint=folder)
+    assert [(batch.batch_id, ids(batch.plan)) for batch in batches] == [(7, [1, 2]), (8, [3])]
+
+
+def test_a_spark_checkpoint_is_not_taken_for_an_empty_one(resume, folder):
+    for name in ("offsets", "commits"):
+        (folder / name).mkdir(parents=True)
+    with pytest.raises(CheckpointError, match="from_spark_checkpoint"):
+        resume()
+
+
+def test_the_size_does_not_grow(writer, resume, folder):
+    sizes = []
+    for number in range(6):
+        append(writer, number, snapshot_id=100 + number)
+        drain(resume())
+        sizes.append(sum(path.stat().st_size for path in folder.iterdir()))
+    assert len(list(folder.iterdir())) == 2
+    assert max(sizes) - min(sizes) < 8
+
+
+@pytest.mark.parametrize("keep_links", [True, False])
+class TestExpiryOfTheCheckpointsOwnSnapshot:
+    def test_a_stream_that_had_caught_up_goes_on(self, writer, resume, keep_links):
+        own = append(writer, 1, 2)
+        drain(resume())
+        append(writer, 3)
+        expire(writer, own, keep_links=keep_links)
+        assert drain(resume()) == [[3]]
+
+    def test_also_across_a_compaction(self, writer, resume, keep_links):
+        own = append(writer, 1, 2)
+        drain(resume())
+        compaction = compact(writer)
+        assert drain(resume()) == []
+        append(writer, 3)
+        expire(writer, own, compaction, keep_links=keep_links)
+        assert drain(resume()) == [[3]]
+
+    def test_a_stream_that_had_not_is_stopped(self, writer, resume, keep_links):
+        own = append(writer, 1, 2)
+        next(resume()).commit()
+        append(writer, 3)
+        expire(writer, own, keep_links=keep_links)
+        with pytest.raises(HistoryError, match="expired"):
+            drain(resume())
+
+
+def test_on_an_object_store(tmp_path):
+    with s3_server() as s3, sqlite_catalog(tmp_path, warehouse=WAREHOUSE, **s3_properties(s3.endpoint())) as catalog:
+        writer = TableWriter.create(catalog, schema_of(id="long"))
+        append(writer, 1, 2, 3)
+
+        def resume():
+            return MicroBatchPlanner(writer.table).batches(ONE_FILE, checkpoint=f"{WAREHOUSE}/checkpoint/")
+
+        first = resume()
+        next(first).commit()
+        uncommitted = next(first)
+        assert drain(resume()) == [[2], [3]]
+        with pytest.raises(CheckpointError, match="Another consumer"):
+            uncommitted.commit()
