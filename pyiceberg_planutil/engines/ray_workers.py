@@ -10,7 +10,7 @@ from ray.data.block import BlockAccessor
 from ray.data.expressions import Expr
 
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask
-from pyiceberg_planutil.engines.blocks import joined
+from pyiceberg_planutil.engines.blocks import empty_batch, joined
 from pyiceberg_planutil.reading.reader import TaskReader
 from pyiceberg_planutil.reading.source import without_columns
 
@@ -42,7 +42,7 @@ def giving(schema: pa.Schema, rows: int) -> ReadFunction:
     """Return a function that opens no file, for a read that has no rows or no columns."""
 
     def blocks() -> list[pa.Table]:
-        block = schema.empty_table() if schema else pa.Table.from_batches([without_columns(rows)])
+        block = pa.Table.from_batches([empty_batch(schema) if schema else without_columns(rows)])
         return [BlockAccessor.for_block(block).select(schema.names)]
 
     return blocks
