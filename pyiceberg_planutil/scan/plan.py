@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from more_itertools import map_reduce
@@ -18,19 +18,28 @@ from pyiceberg_planutil.core.ranges import first_byte
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit
 from pyiceberg_planutil.reading.reader import TaskReader
 from pyiceberg_planutil.reading.request import ScanRequest
-from pyiceberg_planutil.scan.report import ScanReport, Trace, build_report
+from pyiceberg_planutil.scan.report import ScanReport, Trace, build_report, data_files
+
+if TYPE_CHECKING:
+    from pyiceberg_planutil.scan.explaining.explanation import Explanation
 
 
 class ScanPlan:
     """The tasks of a scan and the reader for them. Get one from `plan_scan` or from a micro-batch."""
 
     def __init__(
-        self, tasks: Iterable[CombinedFileScanTask], request: ScanRequest, reader: TaskReader, trace: Trace
+        self,
+        tasks: Iterable[CombinedFileScanTask],
+        request: ScanRequest,
+        reader: TaskReader,
+        trace: Trace,
+        unsharded_files: int | None = None,
     ) -> None:
         self._tasks = tuple(tasks)
         self._request = request
         self._reader = reader
         self._trace = trace
+        self._unsharded_files = unsharded_files
 
     @property
     def tasks(self) -> Sequence[CombinedFileScanTask]:
@@ -53,6 +62,18 @@ class ScanPlan:
     @cached_property
     def report(self) -> ScanReport:
         return build_report(self._trace, self._tasks, str(self._request.row_filter.expression), self.schema.names)
+
+    def explain(self, workers: int | None = None) -> "Explanation":
+        """Describe the plan and what slows it, for a terminal or a notebook. This prints nothing and does no I/O.
+
+        Args:
+            workers: How many workers to show the balance for. By default the plan's `parallelism`, or else 8.
+        """
+        from pyiceberg_planutil.scan.explaining.explanation import Explanation
+        from pyiceberg_planutil.scan.explaining.facts import Facts
+
+        workers = None if workers is None else whole_number("workers", workers)
+        return Explanation(Facts(self.report, self._tasks, self._request, self._trace, self._unsharded_files, workers))
 
     def to_arrow(self) -> pa.Table:
         """Read all the rows, in plan order."""
@@ -88,7 +109,7 @@ class ScanPlan:
     ) -> "ScanPlan":
         """Return the same tasks with a further filter, fewer columns or a lower limit. No file is pruned again."""
         request = self._request.narrow(row_filter, selected_fields, limit)
-        return ScanPlan(self._tasks, request, TaskReader.for_request(request), self._trace)
+        return ScanPlan(self._tasks, request, TaskReader.for_request(request), self._trace, self._unsharded_files)
 
     def shard(self, index: int, count: int) -> "ScanPlan":
         """Return one of `count` disjoint, evenly weighted parts of the plan. Every process gets the same parts."""
@@ -96,7 +117,8 @@ class ScanPlan:
         if index >= count:
             raise ValueError(f"index must be below count ({count}): {index}")
         members = shard_members([task.weight for task in self._tasks], index, count)
-        return ScanPlan((self._tasks[position] for position in members), self._request, self._reader, self._trace)
+        tasks, files = (self._tasks[at] for at in members), self._unsharded_files or len(data_files(self._tasks))
+        return ScanPlan(tasks, self._request, self._reader, self._trace, files)
 
     def _tally(self, tasks: Iterable[CombinedFileScanTask]) -> tuple[int, list[FileSplit]]:
         """Return the rows that the metadata vouches for, and the splits that it does not."""

@@ -1,0 +1,48 @@
+"""Any failure as one line, in the command's own terms."""
+
+import logging
+import re
+
+from click import ClickException, UsageError
+
+from pyiceberg_planutil.commands.access import Access
+from pyiceberg_planutil.errors import PlanUtilError
+from pyiceberg_planutil.scan.explaining.words import printable, shortened
+
+_LONGEST = 600
+# The library's messages name its arguments. Here they are options.
+_ARGUMENT = re.compile(
+    r"^(split_size|open_file_cost|lookback|parallelism|workers|group_by|max_\w+|start|branch|every)(?= must)"
+    r'|\bskip_(deletes|overwrites)(=True)?|\bstart="\w+"'
+)
+
+
+def one_line(error: Exception, access: Access) -> str:
+    return shortened(printable(" ".join(access.redact(_message(error)).split())), _LONGEST)
+
+
+def log_to_stderr(access: Access) -> None:
+    """Show logs, with their credentials masked."""
+
+    class Masking(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return access.redact(super().format(record))
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(Masking("%(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, UsageError) and error.ctx:
+        return f"{error.format_message()} See '{error.ctx.command_path} --help'."
+    if isinstance(error, ClickException):
+        return error.format_message()
+    if not isinstance(error, PlanUtilError) and type(error) not in (ValueError, TypeError):
+        return f"{type(error).__name__}: {error}"
+    return _ARGUMENT.sub(_as_option, str(error))
+
+
+def _as_option(found: re.Match[str]) -> str:
+    name, _, value = found[0].removesuffix("=True").partition("=")
+    return " ".join(["--" + name.replace("_", "-"), value.strip('"')]).rstrip()

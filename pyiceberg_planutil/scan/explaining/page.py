@@ -1,0 +1,122 @@
+"""All that an explanation says, as plain text and bar lengths. The renderings add only looks."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from pyiceberg.expressions import AlwaysTrue
+
+from pyiceberg_planutil.files.faults import redact
+from pyiceberg_planutil.scan.explaining.expressions import describe_filter
+from pyiceberg_planutil.scan.explaining.facts import Balance, Facts
+from pyiceberg_planutil.scan.explaining.findings import Finding, find
+from pyiceberg_planutil.scan.explaining.words import counted, duration, listed, printable, shortened, size
+from pyiceberg_planutil.scan.report import ScanReport
+
+Tone = Literal["main", "muted", "warning"]
+
+
+class Bar(NamedTuple):
+    label: str
+    amount: int
+    figure: str
+    tone: Tone = "main"
+
+
+class Chart(NamedTuple):
+    title: str
+    note: str
+    bars: list[Bar]
+
+    def share(self, bar: Bar) -> float:
+        """Return a bar's length, from 0 to 1."""
+        return max(bar.amount, 0) / max(1, *(other.amount for other in self.bars))
+
+
+@dataclass(frozen=True)
+class Page:
+    """Users' text in it has no control characters left, but is not escaped for any markup."""
+
+    title: str
+    summary: str
+    details: dict[str, str]
+    charts: list[Chart]
+    findings: list[Finding]
+    verdict: str
+    """What to say if there is no finding."""
+
+
+def write_page(facts: Facts) -> Page:
+    report = facts.report
+    charts = [_funnel(facts)] if facts.candidate_files else []
+    charts += [_histogram(facts), _balance(facts)] if facts.tasks else []
+    return Page(
+        title=printable(table_name(report) or "Scan"),
+        summary=_summary(report),
+        details={name: printable(text) for name, text in _details(facts).items() if text},
+        charts=charts,
+        findings=[Finding(*map(printable, finding)) for finding in find(facts)],
+        verdict="No fault found in the table's layout." if facts.tasks else "There is nothing to read.",
+    )
+
+
+def table_name(report: ScanReport) -> str | None:
+    """A table without a catalog goes by the location of its metadata file, which may hold a credential."""
+    return report.table_name and redact(report.table_name.removeprefix("static-table."), {})
+
+
+def _summary(report: ScanReport) -> str:
+    contents = f"{size(report.total_file_size_in_bytes)}, {counted(report.total_records, 'row')}"
+    files = f" from {counted(report.result_data_files, 'file')} ({contents})" if report.tasks else ""
+    return f"{counted(report.tasks, 'task')}{files}, planned in {duration(report.total_planning_duration)}"
+
+
+def _details(facts: Facts) -> dict[str, str]:
+    report, expression = facts.report, facts.request.row_filter.expression
+    deletes = {
+        "position delete file": report.positional_delete_files,
+        "equality delete file": report.equality_delete_files,
+        "deletion vector": report.dvs,
+    }
+    return {
+        "Snapshot": "none" if report.snapshot_id is None else str(report.snapshot_id),
+        "Filter": "" if isinstance(expression, AlwaysTrue) else shortened(describe_filter(expression), 300),
+        "Columns": listed([shortened(name, 40) for name in report.projected_field_names], 8) or "none",
+        "Limit": "" if facts.request.limit is None else counted(facts.request.limit, "row"),
+        "Deletes": ", ".join(counted(count, kind) for kind, count in deletes.items() if count),
+        "Settings": ", ".join(
+            f"{name} {_setting(name, setting.value)}" + f" ({setting.origin})" * (setting.origin != "argument")
+            for name, setting in report.settings.items()
+            if setting.origin != "default" or name == "split_size"
+        ),
+    }
+
+
+def _setting(name: str, value: Any) -> str:
+    if name in ("split_size", "open_file_cost"):
+        return size(value)
+    return "+".join(value) if name == "group_by" else str(value)
+
+
+def _funnel(facts: Facts) -> Chart:
+    report, steps = facts.report, facts.funnel
+    opened = f"{report.scanned_data_manifests:,} of {counted(report.total_data_manifests, 'manifest')} opened"
+    bars = [Bar(step, files, counted(files, "file"), "muted") for step, files in steps.items()]
+    return Chart("Pruning", opened if report.total_data_manifests else "", [*bars[:-1], bars[-1]._replace(tone="main")])
+
+
+def _histogram(facts: Facts) -> Chart:
+    spread, split_size = facts.report.task_weights, facts.trace.settings.rules.split_size
+    bars = [
+        Bar(f"{size(low)} to {size(high)}", tasks, counted(tasks, "task"), "warning" if high > split_size else "main")
+        for low, high, tasks in facts.histogram
+    ]
+    return Chart("Task weights", f"median {size(spread.median)}, heaviest {size(spread.max)}", bars)
+
+
+def _balance(facts: Facts) -> Chart:
+    def bar(label: str, balance: Balance, tone: Tone) -> Bar:
+        figure = f"{size(balance.busiest)}, workers {balance.use:.0%} busy"
+        return Bar(f"{label} ({balance.tasks:,})", balance.busiest, figure, tone)
+
+    bars = [bar("Whole files", facts.whole_file_balance, "muted"), bar("These tasks", facts.balance, "main")]
+    return Chart("Worker balance", f"expected load of the busiest of {counted(facts.workers, 'worker')}", bars)
