@@ -6,32 +6,39 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 import pyarrow as pa
 
-from pyiceberg_planutil.files.avro import Header, write_header
+from pyiceberg_planutil.files.avro import container
 
-_BATCH_ROWS = 32_768
 _SCHEMA_KEYS = {"type", "name", "namespace", "fields", "items", "values", "size", "symbols"}
 _SCHEMA_KEYS |= {"logicalType", "precision", "scale"}
 
 
-def decode(header: Header, blocks: Iterable[bytes | memoryview], rows: int, columns: Sequence[str]) -> pa.Table:
-    """Decode some top-level columns of blocks that hold `rows` rows and end in the header's sync marker."""
+def decode(schema: bytes, records: Sequence[Any], rows: int, columns: Sequence[str]) -> pa.RecordBatch:
+    """Decode some top-level columns of `rows` records, given as the inflated contents of their blocks.
+
+    DataFusion spins forever on a block that holds more than its count says. So it gets one block, and is stopped
+    one record past the count. That record is a copy of the first: if it decodes otherwise, the count was wrong.
+    """
+    if rows > sum(map(len, records)):
+        raise ValueError(f"its Avro blocks are too small for {rows:,} records")
+    sentinel = list(islice(filter(len, records), 1))
     descriptor, path = tempfile.mkstemp(prefix="planutil-", suffix=".avro")  # DataFusion takes only paths
     try:
         with os.fdopen(descriptor, "wb") as file:
-            file.writelines([write_header(header.schema, header.codec, header.sync), *blocks])
-        table = _stand_in.read(path, columns) if _stand_in else _read(path, columns)
+            file.writelines(container(schema, rows + len(sentinel), [*records, *sentinel]))
+        batch = (_stand_in.read if _stand_in else _read)(path, list(columns), rows + 1)
     finally:
         Path(path).unlink()
-    if table.num_rows != rows:
-        raise ValueError(f"decoded {table.num_rows:,} of {rows:,} Avro records")
-    return table
+    if sentinel and not (rows and _same(batch[:1], batch[rows:])):
+        raise ValueError(f"its Avro blocks do not hold the {rows:,} records that they count")
+    return batch[:rows]
 
 
 def decodable(schema: Any) -> bytes:
@@ -45,18 +52,22 @@ def decodable(schema: Any) -> bytes:
     return json.dumps(essentials(schema), ensure_ascii=False).encode()
 
 
-def _read(path: str, columns: Sequence[str]) -> pa.Table:
+def _same(left: pa.RecordBatch, right: pa.RecordBatch) -> bool:
+    return left.equals(right) or list(map(str, left.columns)) == list(map(str, right.columns))  # NaN is unequal
+
+
+def _read(path: str, columns: list[str], rows: int) -> pa.RecordBatch:
     import datafusion  # here, because workers that read only Parquet never need it
 
-    config = datafusion.SessionConfig().with_target_partitions(1).with_batch_size(_BATCH_ROWS)
+    config = datafusion.SessionConfig().with_target_partitions(1).with_batch_size(rows)
     try:
         frame = datafusion.SessionContext(config).read_avro(path).select(*(f'"{name}"' for name in columns))
-        batches = frame.collect()
+        batches = frame.limit(rows).collect()
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # a Rust panic is no Exception
         raise ValueError(f"cannot decode Avro: {error}") from None
-    return pa.Table.from_batches(batches) if batches else frame.schema().empty_table()
+    return batches[0] if batches else pa.RecordBatch.from_pylist([], frame.schema())
 
 
 class _StandIn:
@@ -70,13 +81,13 @@ class _StandIn:
         self._lock = Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
-    def read(self, path: str, columns: Sequence[str]) -> pa.Table:
+    def read(self, *arguments: Any) -> pa.RecordBatch:
         with self._lock:
             # Held back until it has answered, so that an interrupted exchange is never resumed.
             process, self._process = self._process or self._start(), None
             assert process.stdin is not None
             assert process.stdout is not None
-            process.stdin.write(pickle.dumps((path, list(columns))))
+            process.stdin.write(pickle.dumps(arguments))
             process.stdin.flush()
             answer = pickle.load(process.stdout)
             self._process = process

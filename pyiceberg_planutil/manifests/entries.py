@@ -75,7 +75,7 @@ def read_entries(
     missing = [manifest for manifest in manifests if manifest.path not in found]
     threads = 1 if is_local(manifests[0].path) else REMOTE_THREADS
     fetched = map_in_order(lambda manifest: (manifest, _fetch(table, manifest)), missing, threads)
-    for alike in map_reduce(fetched, lambda pair: pair[1].encoding).values():
+    for alike in map_reduce(fetched, lambda pair: pair[1].schema).values():
         for (manifest, _), sized in zip(alike, _decode_or_blame(table, alike, partition_types, wanted), strict=True):
             found[manifest.path] = cache.get(key(manifest), lambda sized=sized: sized)[0]  # type: ignore[misc]
     return [found[manifest.path] for manifest in manifests]
@@ -83,10 +83,11 @@ def read_entries(
 
 def _fetch(table: TableView, manifest: Manifest) -> AvroFile:
     with blame(manifest.path, table.io.properties):
-        file = AvroFile.parse(read_whole(table.io, manifest.path))
+        data = read_whole(table.io, manifest.path)
+        file = AvroFile.parse(data)
         expected = None if manifest.live_files is None else manifest.live_files + (manifest.deleted or 0)
-        if len(file.data) < manifest.length and (expected is None or file.rows < expected):
-            raise EOFError(f"it has {len(file.data):,} bytes, but its manifest list records {manifest.length:,}")
+        if len(data) < manifest.length and (expected is None or file.rows < expected):
+            raise EOFError(f"it has {len(data):,} bytes, but its manifest list records {manifest.length:,}")
         return file
 
 
@@ -112,7 +113,7 @@ def _decode(
     types = dict(_DATA_COLUMNS if is_data else _DELETE_COLUMNS)
     types |= {f"partition_{position}": _partition_type(t) for position, t in enumerate(partition_types)}
     names = [*_ENTRY_COLUMNS, *types, *(METRICS if wanted.metrics_of or not is_data else ())]
-    raw = one_batch(decode_flat([file for _, file in files], names + ["column_sizes"] * (wanted.share_of is not None)))
+    raw = decode_flat([file for _, file in files], names + ["column_sizes"] * (wanted.share_of is not None))
     _check(raw, len(partition_types))
 
     owners = pc.list_parent_indices(pa.ListArray.from_arrays([0, *accumulate(counts)], raw["status"]))
@@ -139,11 +140,6 @@ def _decode(
 
 def _with_ends(counts: list[int]) -> Iterator[tuple[int, int]]:
     return zip(counts, accumulate(counts), strict=True)
-
-
-def one_batch(table: pa.Table) -> pa.RecordBatch:
-    columns = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns)
-    return pa.record_batch(list(columns), names=table.column_names)
 
 
 def _check(raw: pa.RecordBatch, partition_fields: int) -> None:

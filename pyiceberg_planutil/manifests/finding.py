@@ -18,7 +18,7 @@ from pyiceberg_planutil.files.storage import is_local
 from pyiceberg_planutil.files.threads import map_in_order
 from pyiceberg_planutil.filters.scan_filter import ScanFilter
 from pyiceberg_planutil.manifests.deletes import Delete, DeleteIndex
-from pyiceberg_planutil.manifests.entries import EntryCache, Wanted, one_batch, read_entries
+from pyiceberg_planutil.manifests.entries import EntryCache, Wanted, read_entries
 from pyiceberg_planutil.manifests.lists import Manifest
 from pyiceberg_planutil.manifests.pruning import Pruner, fields_with_metrics
 from pyiceberg_planutil.manifests.records import Entries
@@ -210,4 +210,4 @@ def _concatenate(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
         return batches[0]
     # Delete manifests have metrics columns for their own equality keys only.
     table = pa.concat_tables([pa.Table.from_batches([batch]) for batch in batches], promote_options="default")
-    return one_batch(table)
+    return pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)

@@ -11,6 +11,8 @@ from pyiceberg.manifest import DATA_FILE_TYPE, MANIFEST_ENTRY_SCHEMAS, MANIFEST_
 from pyiceberg_planutil.files import avro
 from pyiceberg_planutil.files.decoder import decodable, decode
 
+MAX_MANIFEST_BYTES = 2**30
+
 # Writers differ in their field names but not in their field ids.
 _SPEC_NAMES = {
     field.field_id: field.name
@@ -20,31 +22,29 @@ _SPEC_NAMES = {
 
 
 class AvroFile(NamedTuple):
-    """A whole file whose framing has been checked."""
+    """A whole file, inflated."""
 
-    data: bytes
-    header: avro.Header
+    schema: bytes
+    records: list[Any]
     rows: int
 
     @classmethod
     def parse(cls, data: bytes) -> "AvroFile":
         header = avro.read_header(data)
-        return cls(data, header, sum(rows for rows, _ in avro.blocks(data, header.size, header.sync)))
+        inflate, records, rows, size = avro.inflater(header.codec), [], 0, 0
+        for count, block, _ in avro.blocks(data, header.size, header.sync):
+            records.append(inflated := inflate(block))
+            rows, size = rows + count, size + len(inflated)
+            if size > MAX_MANIFEST_BYTES:
+                raise ValueError(f"it holds more than {MAX_MANIFEST_BYTES:,} bytes once inflated, which is the limit")
+        return cls(header.schema, records, rows)
 
-    @property
-    def encoding(self) -> tuple[bytes, bytes]:
-        """Files with equal encodings can be decoded together."""
-        return self.header.schema, self.header.codec
 
-
-def decode_flat(files: Sequence[AvroFile], columns: Sequence[str]) -> pa.Table:
-    """Decode those of `columns` that the files have, in one call. Partition values are `partition_0` and so on."""
-    header = files[0].header
-    schema, names = _flat_schema(header.schema)
-    blocks = [memoryview(files[0].data)[header.size :]]
-    blocks += (memoryview(file.data[file.header.size :].replace(file.header.sync, header.sync)) for file in files[1:])
-    present = [name for name in columns if name in names]
-    return decode(header._replace(schema=schema), blocks, sum(file.rows for file in files), present)
+def decode_flat(files: Sequence[AvroFile], columns: Sequence[str]) -> pa.RecordBatch:
+    """Decode those of `columns` that files of one schema have. Partition values are `partition_0` and so on."""
+    schema, names = _flat_schema(files[0].schema)
+    records = [block for file in files for block in file.records]
+    return decode(schema, records, sum(file.rows for file in files), [name for name in columns if name in names])
 
 
 @lru_cache(maxsize=64)

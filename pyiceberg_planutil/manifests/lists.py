@@ -63,11 +63,11 @@ def read_manifest_list(table: TableView, snapshot: Snapshot) -> list[Manifest]:
         rows = decode_flat([AvroFile.parse(data)], [*_COLUMNS, "partitions", "key_metadata"])
         if not rows and summary_count(snapshot, "total-data-files"):
             raise EOFError("it lists no manifest, though its snapshot has data files")
-        names = set(rows.column_names)
+        names = set(rows.schema.names)
         if "key_metadata" in names and rows["key_metadata"].null_count < len(rows):
             raise UnsupportedError(f"Encrypted manifests are not supported: {path} lists some")
         columns = [rows[name].to_pylist() if name in names else repeat(absent) for name, absent in _COLUMNS.items()]
-        summaries = rows["partitions"].combine_chunks() if "partitions" in names else None
+        summaries = rows["partitions"] if "partitions" in names else None
         manifests = list(map(Manifest, *columns, repeat(summaries), range(len(rows))))
         if unknown := {manifest.spec_id for manifest in manifests} - table.specs.keys():
             raise ValueError(f"the table has no partition spec {unknown.pop()}")

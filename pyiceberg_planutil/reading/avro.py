@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from more_itertools import peekable
+from more_itertools import constrained_batches
 
 from pyiceberg_planutil.core.arguments import KIB, MIB
 from pyiceberg_planutil.files import avro
@@ -21,7 +21,6 @@ from pyiceberg_planutil.reading.source import BATCH_BYTES, FOOTERS, Request, Sou
 _FIRST_LOOK = 16 * KIB
 _USUAL_BLOCK = 64 * KIB
 _FETCH_BYTES = 16 * MIB
-_MOST_DECODED = 4 * MIB  # compressed bytes in one call
 
 
 class _Block(NamedTuple):
@@ -53,25 +52,18 @@ class AvroSource(Source):
         return _parse_schema(self._header.schema)[1]
 
     def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
-        header = self._header._replace(schema=_parse_schema(self._header.schema)[0])
+        schema, inflate = _parse_schema(self._header.schema)[0], avro.inflater(self._header.codec)
         names = [column.name for column in projection.top_level]
         position = 0
-        if self.request.numbered and self.request.owned.start > header.size:
+        if self.request.numbered and self.request.owned.start > self._header.size:
             numbering = self._numbering()
             position = numbering.first_rows[bisect_left(numbering.starts, self.request.owned.start)]
-        blocks, budget = peekable(self._blocks(self.request.owned)), _USUAL_BLOCK
-        while blocks:
-            run, size = [], 0
-            while blocks and size < budget:
-                run.append(next(blocks))
-                size += len(run[-1].data)
-            rows = sum(block.rows for block in run)
-            table = decode(header, (block.data for block in run), rows, names) if names else None
-            # How far the blocks expand is known only afterwards.
-            budget = min(size * 2 * BATCH_BYTES // (table.nbytes + 1), _MOST_DECODED) if table else _MOST_DECODED
-            for batch in [without_columns(rows)] if table is None else table.to_batches():
-                yield from bounded(position, batch)
-                position += len(batch)
+        inflated = ((block.rows, inflate(block.data) if names else b"") for block in self._blocks(self.request.owned))
+        for run in constrained_batches(inflated, BATCH_BYTES, get_len=lambda block: len(block[1]), strict=False):
+            counts, records = zip(*run, strict=True)
+            rows = sum(counts)
+            yield from bounded(position, decode(schema, records, rows, names) if names else without_columns(rows))
+            position += rows
         if self.request.is_whole_file:
             self.check_row_count(position)
 
@@ -106,8 +98,8 @@ class AvroSource(Source):
             if (marker := data.find(sync)) >= 0:
                 position = marker + len(sync)
                 data = self._up_to_a_marker(data, base)
-                for rows, end in avro.blocks(data, position, sync):
-                    yield _Block(base + position, rows, memoryview(data)[position:end])
+                for rows, block, end in avro.blocks(data, position, sync):
+                    yield _Block(base + position, rows, block)
                     position = end
             start = max(window_end, base + len(data) if marker >= 0 else 0)
 

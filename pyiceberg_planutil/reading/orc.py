@@ -42,6 +42,9 @@ class OrcSource(Source):
         self._offsets = [*offsets, file.size] if offsets and len(offsets) == stripes else None
         places = self._offsets or [(2 * stripe + 1) * size // (2 * stripes) for stripe in range(stripes)]
         self.sections = [stripe for stripe in range(stripes) if places[stripe] in request.owned]
+        self._owns_end = stripes - 1 in self.sections
+        if self._orc.nrows and not stripes:
+            raise EOFError(f"it has no stripe for its {self._orc.nrows:,} rows")
 
     @property
     def schema_key(self) -> Hashable:
@@ -51,17 +54,24 @@ class OrcSource(Source):
         return arrow_layout(self._orc.schema)
 
     def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
+        if not sections:
+            return
         wanted, names = {column.name for column in projection.top_level}, self._orc.schema.names
         columns = [index for index, name in enumerate(names) if name in wanted]
         if self._offsets and not self.file.is_direct and 2 * len(columns) > len(names):
             self.file.prefetch((self._offsets[stripe], self._offsets[stripe + 1]) for stripe in sections)
+        # A footer that has lost a stripe shows only in the total, which falls to the reader of the file's end.
+        checks_total = self._owns_end and (not self._offsets or self.request.is_whole_file)
         position = 0
-        if self.request.numbered and sections and sections[0] > 0:
+        if (self.request.numbered or checks_total) and sections[0] > 0:
             position = FOOTERS.get((self.request.identity, self.file.size), self._number).first_rows[sections[0]]
         for stripe in sections:
             batch = self._orc.read_stripe(stripe, columns) if columns else without_columns(self._rows(stripe))
+            batch.validate(full=True)  # ORC has no checksums, and Arrow takes its text on trust
             yield from bounded(position, batch)
             position += len(batch)
+        if checks_total and position != self._orc.nrows:
+            raise EOFError(f"its stripes hold {position:,} of its {self._orc.nrows:,} rows")
 
     def _number(self) -> _Numbering:
         stripes = self._orc.nstripes

@@ -1,9 +1,7 @@
 """Parquet files, in row groups."""
 
-from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +13,7 @@ from pyiceberg_planutil.files.storage import OpenFile
 from pyiceberg_planutil.filters.statistics import Statistics
 from pyiceberg_planutil.filters.values import NANOSECOND_TYPES
 from pyiceberg_planutil.reading.layout import Column
+from pyiceberg_planutil.reading.parquet_footer import Footer, span
 from pyiceberg_planutil.reading.parquet_statistics import row_group_statistics
 from pyiceberg_planutil.reading.projection import Projection
 from pyiceberg_planutil.reading.source import (
@@ -32,24 +31,6 @@ TAIL_BYTES = 64 * KIB  # what Arrow reads in the hope that it holds the footer
 
 _SMALLEST_PROBED = 64 * KIB
 _WORST_FIRST_BATCH = 256 * MIB
-
-
-class _Footer:
-    def __init__(self, metadata: pq.FileMetaData) -> None:
-        self.metadata = metadata
-        self.memory = 8 * metadata.serialized_size
-        self.groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-        self.first_rows = [0, *accumulate(group.num_rows for group in self.groups)]
-
-    def owned_groups(self, owned: range) -> list[int]:
-        start, stop = (bisect_left(self._midpoints, (bound, 0)) for bound in (owned.start, owned.stop))
-        return sorted(index for _, index in self._midpoints[start:stop])
-
-    @cached_property
-    def _midpoints(self) -> list[tuple[int, int]]:
-        last = self.metadata.num_columns - 1
-        middles = ((_span(group.column(0))[0] + _span(group.column(last))[1]) // 2 for group in self.groups)
-        return sorted((min(max(middle, 0), 2**61), index) for index, middle in enumerate(middles))
 
 
 class ParquetSource(Source):
@@ -74,15 +55,15 @@ class ParquetSource(Source):
     def statistics(self, projection: Projection) -> Mapping[int, Statistics]:
         if len(self._footer.groups) == 1:
             return {}  # they say no more than the file's metrics, which planning has seen
-        return row_group_statistics([self._footer.groups[index] for index in self.sections], projection)
+        return row_group_statistics(self._footer, self.sections, projection)
 
     def is_worth_probing(self, section: int) -> bool:
         return bool(self._footer.groups[section].total_byte_size >= _SMALLEST_PROBED)
 
     def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
-        leaves, groups = sorted(projection.leaves), self._footer.groups
+        leaves = sorted(projection.leaves)
         if not self.file.is_direct:
-            self.file.prefetch(_span(groups[index].column(leaf)) for index in sections for leaf in leaves)
+            self.file.prefetch(span(self._footer.chunk(index, leaf)) for index in sections for leaf in leaves)
         reader = self._reader_for(projection)
         for run in map(list, consecutive_groups(sections)):
             position, end = self._footer.first_rows[run[0]], self._footer.first_rows[run[-1] + 1]
@@ -104,7 +85,8 @@ class ParquetSource(Source):
         first = min(_WORST_FIRST_BATCH // max(1, *(group.total_byte_size for group in groups)), BATCH_ROWS)
         stored_width = 1
         if rows > first:
-            stored_width += sum(groups[0].column(leaf).total_uncompressed_size for leaf in leaves) // groups[0].num_rows
+            chunks = (self._footer.chunk(run[0], leaf) for leaf in leaves)
+            stored_width += sum(chunk.total_uncompressed_size for chunk in chunks) // groups[0].num_rows
         first = max(min(first, BATCH_BYTES // stored_width), 1)
         for batch in reader.iter_batches(first, run, leaves, use_threads=False):
             if len(batch) < rows:
@@ -112,7 +94,7 @@ class ParquetSource(Source):
                 reader.set_batch_size(min(max(BATCH_BYTES // width, 1), BATCH_ROWS))
             yield batch
 
-    def _read_footer(self) -> _Footer:
+    def _read_footer(self) -> Footer:
         if not self.file.is_direct:
             self.file.prefetch([(max(self.file.size - TAIL_BYTES, 0), self.file.size)])
         try:
@@ -121,7 +103,7 @@ class ParquetSource(Source):
             if self.file.read(max(self.file.size - 4, 0), self.file.size) == pa.py_buffer(b"PARE"):
                 raise UnsupportedError(f"Encrypted files are not supported: {self.request.file.path}") from None
             raise
-        return _Footer(self._reader.metadata)
+        return Footer(self._reader.metadata, self.file.size)
 
     @cached_property
     def _reader(self) -> pq.ParquetReader:
@@ -153,11 +135,6 @@ class ParquetSource(Source):
             page_checksum_verification=True,
         )
         return reader
-
-
-def _span(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
-    start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset or 2**62)
-    return start, start + chunk.total_compressed_size
 
 
 def _expanded_size(batch: pa.RecordBatch) -> int:

@@ -5,7 +5,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.types import IcebergType
 
@@ -13,27 +12,30 @@ from pyiceberg_planutil.filters.statistics import Statistics
 from pyiceberg_planutil.filters.values import ordered_array, ordered_type, unscaled
 from pyiceberg_planutil.reading.casts import cast_primitive
 from pyiceberg_planutil.reading.layout import Column
+from pyiceberg_planutil.reading.parquet_footer import Footer
 from pyiceberg_planutil.reading.projection import Projection
 
 
-def row_group_statistics(groups: Sequence[pq.RowGroupMetaData], projection: Projection) -> dict[int, Statistics]:
+def row_group_statistics(footer: Footer, groups: Sequence[int], projection: Projection) -> dict[int, Statistics]:
     """Describe the projection's primitives in each row group, by field id."""
     return {
-        column.field_id: _statistics(groups, column, wanted)
+        column.field_id: _statistics(footer, groups, column, wanted)
         for column, wanted in projection.leaves.values()
         if column.field_id is not None and wanted is not None and ordered_type(wanted) is not None
     }
 
 
-def _statistics(groups: Sequence[pq.RowGroupMetaData], column: Column, wanted: IcebergType) -> Statistics:
-    recorded = [group.column(column.leaf).statistics for group in groups]
+def _statistics(footer: Footer, groups: Sequence[int], column: Column, wanted: IcebergType) -> Statistics:
+    recorded = [footer.chunk(group, column.leaf).statistics for group in groups]
     bounds = [(s.min_raw, s.max_raw) if s is not None and s.has_min_max else (None, None) for s in recorded]
     lower, upper = (_ordered([pair[side] for pair in bounds], column.arrow_type, wanted) for side in (0, 1))
     nulls = [s.null_count if s is not None and s.has_null_count else None for s in recorded]
     return Statistics(
         lower,
         upper,
-        may_have_values=pa.array([n != group.num_rows for n, group in zip(nulls, groups, strict=True)], pa.bool_()),
+        may_have_values=pa.array(
+            [n != footer.groups[group].num_rows for n, group in zip(nulls, groups, strict=True)], pa.bool_()
+        ),
         may_have_nulls=pa.array([n != 0 for n in nulls], pa.bool_()),
         may_have_nans=pa.repeat(True, len(groups)),
     )

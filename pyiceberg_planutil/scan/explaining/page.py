@@ -67,7 +67,7 @@ def table_name(report: ScanReport) -> str | None:
 def _summary(report: ScanReport) -> str:
     contents = f"{size(report.total_file_size_in_bytes)}, {counted(report.total_records, 'row')}"
     files = f" from {counted(report.result_data_files, 'file')} ({contents})" if report.tasks else ""
-    return f"{counted(report.tasks, 'task')}{files}, planned in {duration(report.total_planning_duration)}"
+    return f"{counted(report.tasks, 'task')}{files}"
 
 
 def _details(facts: Facts) -> dict[str, str]:
@@ -79,6 +79,7 @@ def _details(facts: Facts) -> dict[str, str]:
     }
     return {
         "Snapshot": "none" if report.snapshot_id is None else str(report.snapshot_id),
+        "Planning": duration(report.total_planning_duration),
         "Filter": "" if isinstance(expression, AlwaysTrue) else shortened(describe_filter(expression), 300),
         "Columns": listed([shortened(name, 40) for name in report.projected_field_names], 8) or "none",
         "Limit": "" if facts.request.limit is None else counted(facts.request.limit, "row"),
