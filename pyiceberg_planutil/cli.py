@@ -11,7 +11,7 @@ import click
 from click.exceptions import NoArgsIsHelpError
 
 from pyiceberg_planutil.commands.access import Access
-from pyiceberg_planutil.commands.failures import one_line
+from pyiceberg_planutil.commands.failures import guarded_logs, one_line
 from pyiceberg_planutil.commands.options import access_options, query_options, seconds, split_options
 
 _INTERRUPTED = 130
@@ -105,13 +105,20 @@ def demo(keep: Path | None) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command and return its exit status. click itself ends quietly on a closed pipe."""
+    """Run the command and return its exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
     access = Access()
-    logging.basicConfig(handlers=[logging.NullHandler()])
+    access.remember({"arguments": "\n".join(arguments)})  # a usage error may quote any of them
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    with guarded_logs(access):
+        return _run(arguments, access)
+
+
+def _run(arguments: Sequence[str], access: Access) -> int:
+    """click itself ends quietly on a closed pipe."""
     try:
-        return planutil.main(arguments, "planutil", standalone_mode=False, obj=access, windows_expand_args=False) or 0
+        return planutil.main(arguments, "planutil", standalone_mode=False, obj=access) or 0
     except (click.Abort, KeyboardInterrupt):
         return _INTERRUPTED
     except NoArgsIsHelpError as error:

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-_PASSWORD_IN_URI = re.compile(r"://[^/:@]*:(.+)@|[?&;](?:password|pwd)=([^&;]+)", re.IGNORECASE)
+_PASSWORD_IN_URI = re.compile(r"://[^/:@\n]*:(.+)@|[?&;](?:password|pwd)=([^&;\n]+)", re.IGNORECASE)
 
 
 @dataclass(repr=False)
 class Access:
     catalog: str | None = None
+    verbose: bool = False
     properties: dict[str, str] = field(default_factory=dict)
     """Those given on the command line."""
     _seen: list[Mapping[str, Any]] = field(default_factory=list)
@@ -27,7 +28,7 @@ class Access:
 
         for properties in [self.properties, *self._seen]:
             # A driver may quote a password, or a piece of it, apart from its URI.
-            for found in _PASSWORD_IN_URI.finditer(str(properties.get("uri", ""))):
+            for found in _PASSWORD_IN_URI.finditer("\n".join(map(str, properties.values()))):
                 for piece in (password := found[1] or found[2], *password.split("@")):
                     text = redact(text, {"password": piece})
             text = redact(text, properties)

@@ -1,4 +1,4 @@
-"""The demo's table: a backfill of a few large files, and then many small ones from a stream."""
+"""The demo's table: many small files from a stream, and a few large ones from a backfill."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -17,7 +17,7 @@ _SCHEMA = pa.schema({"id": pa.int64(), "day": pa.int32(), "amount": pa.float64()
 _PROPERTIES = {"read.split.target-size": str(8 * 2**20), "read.split.open-file-cost": str(256 * 2**10)}
 _ROW_GROUP_ROWS = 100_000
 # The rows of each file, day by day.
-_DAYS = [[200_000], [2_400_000], [600_000], *[[500] * 60] * 4]
+_DAYS = [[500] * 60, [2_400_000], [600_000, 200_000], *[[500] * 60] * 3]
 
 
 def write_table(catalog: Catalog, folder: Path) -> Table:

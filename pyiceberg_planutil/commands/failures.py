@@ -1,7 +1,9 @@
-"""Any failure as one line, in the command's own terms."""
+"""What goes to standard error: a failure as one line in the command's own terms, and logs if they are asked for."""
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from click import ClickException, UsageError
 
@@ -21,8 +23,9 @@ def one_line(error: Exception, access: Access) -> str:
     return shortened(printable(" ".join(access.redact(_message(error)).split())), _LONGEST)
 
 
-def log_to_stderr(access: Access) -> None:
-    """Show logs, with their credentials masked."""
+@contextmanager
+def guarded_logs(access: Access) -> Iterator[None]:
+    """Keep all libraries' logs off standard error unless they are asked for, and then mask their credentials."""
 
     class Masking(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
@@ -30,7 +33,15 @@ def log_to_stderr(access: Access) -> None:
 
     handler = logging.StreamHandler()
     handler.setFormatter(Masking("%(levelname)s %(name)s: %(message)s"))
-    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    handler.addFilter(lambda _: access.verbose)
+    root, level = logging.root, logging.root.level
+    root.addHandler(handler)
+    root.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        root.removeHandler(handler)
+        root.setLevel(level)
 
 
 def _message(error: Exception) -> str:

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 import click
 
 from pyiceberg_planutil.commands.access import Access
-from pyiceberg_planutil.commands.failures import log_to_stderr
 
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -35,10 +34,8 @@ def _note_access(context: click.Context, option: click.Parameter, value: Any) ->
     access: Access = context.obj
     if not value:
         return
-    if option.name == "verbose":
-        log_to_stderr(access)
-    elif option.name == "catalog":
-        access.catalog = value
+    if option.name in ("verbose", "catalog"):
+        setattr(access, option.name, value)
     elif option.name != "property":
         access.properties[str(option.name)] = value
     elif all("=" in pair for pair in value):

@@ -23,7 +23,7 @@ class Explanation:
         return terminal.plain_text(self._page)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        return terminal.draw(self._page, options)
+        return terminal.draw(self._page, console, options)
 
     def _repr_html_(self) -> str:
         return notebook.html(self._page)

@@ -1,0 +1,296 @@
+"""The `planutil` command, in this process where that will do, and in its own for pipes and signals."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from datetime import date, datetime, time
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+from uuid import UUID
+
+import pyarrow as pa
+import pytest
+from pyiceberg.types import DoubleType, IntegerType, ListType, MapType, NestedField, StringType, StructType
+
+from pyiceberg_planutil import plan_scan
+from pyiceberg_planutil.cli import main
+from pyiceberg_planutil.commands import demo, demo_table, tail
+from pyiceberg_planutil.commands.json_lines import json_lines
+from testbed.tables import schema_of
+
+COMMAND = [sys.executable, "-c", "import sys; from pyiceberg_planutil.cli import main; sys.exit(main())"]
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def objects(self):
+        assert (self.status, self.err) == (0, "")
+        return [json.loads(line, parse_constant=pytest.fail) for line in self.out.splitlines()]
+
+    @property
+    def ids(self):
+        return sorted(row["id"] for row in self.objects)
+
+    @property
+    def error(self):
+        assert self.status != 0
+        [line] = self.err.splitlines()
+        return line
+
+
+@pytest.fixture(autouse=True)
+def no_user_configuration(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("PYICEBERG_")]:
+        monkeypatch.delenv(name)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def planutil(capsys):
+    return lambda *arguments: Result(main(list(map(str, arguments))), *capsys.readouterr())
+
+
+@pytest.fixture
+def events(create):
+    """`db.events`, with two commits of two rows."""
+    writer = create(schema_of(id="long", kind="string"), partition_by=["kind"], name="events")
+    writer.append({"id": [1, 2], "kind": ["a", "b"]})
+    writer.append({"id": [3, 4], "kind": ["a", "b"]})
+    return writer
+
+
+@pytest.fixture
+def where(events, catalog):
+    return ["db.events", "--catalog", catalog.name, "--uri", catalog.properties["uri"]]
+
+
+def test_plan_explains(planutil, where):
+    status, out, err = planutil("plan", *where, "-f", "kind = 'a'", "-f", "id > 1", "-c", "id", "--workers", 3)
+    assert (status, err) == (0, "")
+    for part in ("db.events: 1 task from 1 file", "kind = 'a' AND id > 1", "3 workers"):
+        assert part in out
+
+
+def test_plan_as_json(planutil, where, events):
+    [result] = planutil("plan", *where, "--json", "--group-by", "kind", "--columns", " id, ").objects
+    plan = plan_scan(events.table.scan(), group_by="kind")
+    assert result["report"]["projected_field_names"] == ["id"]
+    assert result["report"]["result_data_files"] == 4
+    assert [(task["grouping_key"], task["splits"]) for task in result["tasks"]] == [
+        (list(task.grouping_key), [{"path": s.path, "start": s.start, "length": s.length} for s in task.splits])
+        for task in plan.tasks
+    ]
+
+
+@pytest.mark.parametrize("size", ["64MB", "64 MiB", "67108864", "64m"])
+def test_sizes_as_people_type_them(planutil, where, size):
+    [result] = planutil("plan", *where, "--json", "--split-size", size).objects
+    assert result["report"]["settings"]["split_size"] == {"value": 64 * 2**20, "origin": "argument"}
+
+
+def test_a_ref_or_a_snapshot(planutil, where, events):
+    first = events.table.snapshots()[0].snapshot_id
+    events.table.manage_snapshots().create_tag(first, "v1").commit()
+    for choice in (["--ref", "v1"], ["--snapshot", first]):
+        [result] = planutil("plan", *where, "--json", *choice).objects
+        assert (result["report"]["snapshot_id"], result["report"]["result_data_files"]) == (first, 2)
+
+
+def test_catalog_options_can_come_first(planutil, where):
+    assert planutil(*where[1:], "tail", where[0], "--once", "--rows").ids == [1, 2, 3, 4]
+
+
+def test_the_default_catalog_of_the_configuration_file(events, catalog, tmp_path):
+    text = f"default-catalog: {catalog.name}\ncatalog:\n  {catalog.name}:\n    uri: {catalog.properties['uri']}\n"
+    (tmp_path / ".pyiceberg.yaml").write_text(text)
+    assert subprocess.check_output([*COMMAND, "plan", "db.events"]).startswith(b"db.events: 1 task from 4 files")
+
+
+def test_a_metadata_file_or_a_folder_with_a_version_hint(planutil, events, tmp_path):
+    uri = events.table.metadata_location
+    path = Path(uri.removeprefix("file://"))
+    assert "version-hint.text" in planutil("plan", path.parent.parent).error
+    (path.parent / "version-hint.text").write_text(path.name)
+    for name in (uri, path, path.relative_to(tmp_path), path.parent.parent):
+        assert planutil("tail", name, "--rows").ids == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "message"),
+    [
+        ("plan", ["--split-size", "lots"], "--split-size must be a size such as"),
+        ("plan", ["--lookback", "0"], "--lookback must be at least 1: 0"),
+        ("plan", ["--filter", 'kind = "a"'], "take single quotes"),
+        ("plan", ["--filter", "nope = 1"], "nope"),
+        ("plan", ["--columns", "no\x1bpe"], r"no\x1bpe"),
+        ("plan", ["--ref", "nope"], "--ref must be a branch or tag (main): 'nope'"),
+        ("plan", ["--snapshot", "7"], "no snapshot 7"),
+        ("plan", ["--snapshot", "7", "--ref", "main"], "not both"),
+        ("plan", ["--splitsize", "1"], "--split-size"),
+        ("plan", ["--catalog", "other"], "The catalog 'other' has no table 'db.events'"),
+        ("plan", ["-p", "novalue"], "KEY=VALUE"),
+        ("tail", ["--every", "soon"], "such as 5, 500ms or 2m"),
+        ("tail", ["--every", "1", "--once"], "not both"),
+        ("tail", ["--start", "yesterday"], "--start must be"),
+        ("tail", ["--max-bytes", "0"], "--max-bytes must be at least 1"),
+    ],
+)
+def test_a_mistake_is_one_line(planutil, where, command, options, message):
+    result = planutil(command, *where, *options)
+    assert message in result.error
+    assert result.out == ""
+
+
+def test_a_table_that_cannot_be_found(planutil, tmp_path):
+    assert "No catalog 'default' is configured" in planutil("plan", "db.events").error
+    assert "no such file" in planutil("plan", "v1.metadata.json").error
+    (tmp_path / "v1.metadata.json").write_text("{")
+    assert "not valid Iceberg table metadata" in planutil("plan", "v1.metadata.json").error
+
+
+@pytest.mark.parametrize("uri", ["odd://me:hunter2@db/x", "odd://me:pa@hunter2@db/x", "odd://db/x?password=hunter2"])
+def test_no_password_in_an_error_or_its_traceback(planutil, uri):
+    assert "odd://" in planutil("plan", "db.events", "--uri", uri).error
+    for options in (["--uri", uri], ["--uri", uri, "--verbose"], [uri]):
+        assert "hunter2" not in planutil("plan", "db.events", *options).err
+
+
+def test_tail_prints_a_line_a_batch(planutil, where, events):
+    first, second = planutil("tail", *where, "--once", "--start", "earliest", "--max-files", 3).out.splitlines()
+    assert first.startswith("batch 0: 3 files, 3 rows, ")
+    assert first.endswith("1 file behind")
+    assert second.endswith(f"snapshot {events.table.current_snapshot().snapshot_id}, up to date")
+
+
+def test_tail_filters_and_selects(planutil, where):
+    assert planutil("tail", *where, "--once", "--rows", "-f", "id = 3", "-c", "kind").objects == [{"kind": "a"}]
+
+
+def test_tail_follows_a_branch(planutil, where, events):
+    events.append({"id": [5], "kind": ["a"]}, branch="audit")
+    assert 5 in planutil("tail", *where, "--once", "--rows", "--branch", "audit").ids
+    assert 5 not in planutil("tail", *where, "--once", "--rows").ids
+
+
+def test_tail_resumes_and_names_the_option_that_skips(planutil, where, events):
+    command = "tail", *where, "--once", "--rows", "--checkpoint", "progress"
+    assert planutil(*command).ids == [1, 2, 3, 4]
+    events.delete(events.equality_deletes({"id": [1]}))
+    events.append({"id": [5], "kind": ["a"]})
+    assert "--skip-deletes" in planutil(*command).error
+    assert planutil(*command, "--skip-deletes").ids == [5]
+    assert planutil(*command).ids == []
+
+
+def test_a_batch_that_was_not_flushed_comes_again(planutil, where, monkeypatch):
+    def full_disk():
+        raise OSError("No space left on device")
+
+    command = "tail", *where, "--once", "--rows", "--checkpoint", "progress"
+    with monkeypatch.context() as patch:
+        patch.setattr(tail, "flush", full_disk)
+        assert "No space left" in planutil(*command).error
+    assert planutil(*command).ids == [1, 2, 3, 4]
+
+
+def test_a_closed_pipe_ends_quietly_and_commits_nothing(planutil, where):
+    command = ["tail", *where, "--once", "--rows", "--checkpoint", "progress"]
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "wb") as closed:
+        ended = subprocess.run([*COMMAND, *command], stdout=closed, stderr=subprocess.PIPE, check=False)
+    assert (ended.returncode, ended.stderr) == (1, b"")
+    assert planutil(*command).ids == [1, 2, 3, 4]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+def test_tail_follows_until_ctrl_c(where, events):
+    def hear_ctrl_c():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit deafness to it
+
+    command = [*COMMAND, "tail", *where, "--rows", "--every", "100ms", "-f", "id >= 4"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=hear_ctrl_c) as process:
+        try:
+            assert json.loads(process.stdout.readline())["id"] == 4
+            events.append({"id": [5], "kind": ["a"]})
+            assert json.loads(process.stdout.readline())["id"] == 5
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert (process.stderr.read().strip(), process.wait()) == (b"", 130)
+
+
+def test_rows_of_every_type_are_valid_json(planutil, create):
+    key = UUID("f79c3e09-677c-4bbd-a479-3f349cb785e7")
+    moment = datetime(2025, 1, 31, 9, 0, 0, 5)
+    nanos = StructType(NestedField(101, "at", "timestamp_ns"))
+    cases = [
+        ("boolean", True, True),
+        ("long", 2**63 - 1, 2**63 - 1),
+        ("float", 0.1, 0.1),
+        ("double", float("nan"), "NaN"),
+        ("double", float("-inf"), "-Infinity"),
+        ("decimal(38, 10)", Decimal("1E-10"), "0.0000000001"),
+        ("string", "é\n\u2028\x1b", "é\n\u2028\x1b"),
+        ("binary", b"\x00\xff", "00ff"),
+        ("fixed[2]", b"ab", "6162"),
+        ("uuid", key.bytes, str(key)),
+        ("date", date(1, 2, 3), "0001-02-03"),
+        ("time", time(1, 2, 3, 4), "01:02:03.000004"),
+        ("timestamp", moment, "2025-01-31T09:00:00.000005"),
+        ("timestamptz", moment, "2025-01-31T09:00:00.000005+00:00"),
+        ("timestamptz_ns", -1, "1969-12-31T23:59:59.999999999+00:00"),
+        ("unknown", None, None),
+        (ListType(100, nanos, False), [{"at": 1}, None], [{"at": "1970-01-01T00:00:00.000000001"}, None]),
+        (MapType(102, StringType(), 103, DoubleType(), False), {"a": float("inf")}, {"a": "Infinity"}),
+        (MapType(104, IntegerType(), 105, StringType(), False), {1: None}, [{"key": 1, "value": None}]),
+    ]
+    kinds, values, expected = ({f"c{n}": item for n, item in enumerate(side)} for side in zip(*cases, strict=True))
+    writer = create(schema_of(**kinds), version=3)
+    writer.append({name: [value, None] for name, value in values.items()})
+    assert planutil("tail", writer.table.metadata_location, "--rows").objects == [expected, dict.fromkeys(expected)]
+
+
+def test_json_of_sliced_batches():
+    rows = [{"x": None if n % 3 == 0 else [{"y": [n] * (n % 4)}]} for n in range(9000)]
+    assert list(map(json.loads, json_lines(pa.RecordBatch.from_pylist(rows)[7:]))) == rows[7:]
+
+
+@pytest.fixture
+def small_demo(monkeypatch):
+    monkeypatch.setattr(demo_table, "_DAYS", [[10], [2000], [10, 10]])
+
+
+@pytest.mark.usefixtures("small_demo")
+def test_the_demo_keeps_a_table_to_try(planutil, tmp_path):
+    status, out, err = planutil("demo", "--keep", "kept")
+    assert (status, err) == (0, "")
+    assert "All 2,020 rows equal pyiceberg's" in out
+    assert "from 4 files" in planutil("plan", "demo.events", "--uri", "sqlite:///kept/catalog.db").out
+    assert "new or empty folder" in planutil("demo", "--keep", "kept").error
+
+
+@pytest.mark.usefixtures("small_demo")
+def test_the_demo_fails_if_the_rows_differ(planutil, monkeypatch):
+    monkeypatch.setattr(demo, "plan_scan", lambda scan: plan_scan(scan.filter("amount < 50")))
+    assert "differ from pyiceberg's 2,020" in planutil("demo").error
+
+
+def test_the_demo_says_how_to_install_its_extra(planutil, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sqlalchemy", None)
+    assert "pip install 'pyiceberg-planutil[demo]'" in planutil("demo").error
+
+
+@pytest.mark.parametrize("command", [[], ["plan"], ["tail"], ["demo"]])
+def test_help(planutil, command):
+    status, out, _ = planutil(*command, "-h")
+    assert status == 0
+    assert out.startswith(" ".join(["Usage: planutil", *command]))
