@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import sys
 from pathlib import Path
 
@@ -31,6 +32,7 @@ _SELECTIONS = GROUPS | {name: [case] for name, case in CASES.items()}
 def main(
     names: tuple[str, ...], ours: bool, only: tuple[str, ...], repeats: int | None, no_save: bool, command: bool
 ) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the running side is ended too.
     chosen = {case.name for name in names or GROUPS for case in _SELECTIONS[name]}
     cases = [case for case in CASES.values() if case.name in chosen]
     for table in dict.fromkeys(["warm-up", *(case.table for case in cases)]):

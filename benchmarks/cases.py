@@ -121,8 +121,9 @@ STREAMING = [
            expected={"files": 100_000, "batches": 10_000}, hopeless=("pyiceberg", "spark"),
            targets=(within(1.5, "stream-1k", "per_batch"), Target("memory_growth", 1.1))),
     stream("stream-prefetch", "The first 60 of 1,000 snapshots on S3, 20 ms a request, 100 ms of work a batch",
-           "s3-1k-snapshots", sides=("ours", "ours-prefetch"), options={"batches": 60, "work_seconds": 0.1},
-           metrics=("wait",), expected={"files": 600}, targets=(faster(10, "ours", "ours-prefetch", metric="wait"),)),
+           "s3-1k-snapshots", sides=("ours-sync", "ours-prefetch"), options={"batches": 60, "work_seconds": 0.1},
+           metrics=("wait",), expected={"files": 600},
+           targets=(faster(10, "ours-sync", "ours-prefetch", metric="wait"),)),
 ]
 
 ENGINES = [

@@ -37,7 +37,7 @@ def summary(results: Results) -> str:
     missed = [case.name for case, target in required if _verdict(results, case, target) != "met"]
     lines = [f"{len(required) - len(missed)} of the {len(required)} targets are met."]
     if missed:
-        lines[0] += f" The others are in {_names(unique_everseen(missed))}."
+        lines[0] += f" The others, missed or with no figure, are in {_names(unique_everseen(missed))}."
     by_environment = map_reduce(results, lambda name: results[name]["environment"])
     usual = Counter(result["environment"] for result in results.values()).most_common(1)[0][0]
     lines.append(f"Measured on {usual}.")

@@ -4,6 +4,7 @@ from benchmarks.model import Side
 
 SIDES = {
     "ours": Side("Ours", "ours", ours=True),
+    "ours-sync": Side("Ours without prefetch", "ours", ours=True),
     "ours-prefetch": Side("Ours with prefetch", "ours", {"prefetch": True}, ours=True),
     "ours-stream": Side("Ours as a stream", "ours", {"as_stream": True}, ours=True),
     "ours-ray": Side("Ours on Ray", "ray", {"ours": True}, ours=True),
