@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from conformance.reads import Case
 from conformance.rows import Batches
-from pyiceberg_planutil import plan_scan, ray
+from pyiceberg_planutil import daft, plan_scan, ray
 
 Reader = Callable[[Case], Batches]
 
@@ -31,4 +31,8 @@ def on_ray(case: Case) -> Batches:
     return ray.read_iceberg(case.scan(), **_ENGINE_SPLITS).iter_batches(batch_size=None, batch_format="pyarrow")
 
 
-READERS: tuple[Reader, ...] = (whole, task_by_task, on_ray)
+def on_daft(case: Case) -> Batches:
+    return [daft.read_iceberg(case.scan(), **_ENGINE_SPLITS).to_arrow()]
+
+
+READERS: tuple[Reader, ...] = (whole, task_by_task, on_ray, on_daft)

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
+from daft.exceptions import DaftCoreException
 from more_itertools import unique_everseen
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 
@@ -42,7 +43,8 @@ def test_table(spark, subtests, recipe):
 
 
 def refused_if_marked(case):
-    return pytest.raises(UnreadableFileError, match=case.refusal) if case.refusal else nullcontext()
+    errors = UnreadableFileError, DaftCoreException  # Daft wraps a worker's error in its own.
+    return pytest.raises(errors, match=case.refusal) if case.refusal else nullcontext()
 
 
 def check_count_and_types(case):
