@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Literal
 
 from more_itertools import map_reduce
 
 from pyiceberg_planutil.core.balance import worker_loads
 from pyiceberg_planutil.core.files import PlannedFile
-from pyiceberg_planutil.core.pieces import Piece, weigh_by_file, weigh_projected
+from pyiceberg_planutil.core.pieces import weigh_by_file, weigh_projected
 from pyiceberg_planutil.core.planning import adjust_split_size, pack
 from pyiceberg_planutil.core.ranges import check_plan_size
-from pyiceberg_planutil.core.tasks import CombinedFileScanTask
+from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit
 
 Weigh = Literal["file", "projected"]
 
@@ -43,7 +43,7 @@ def arrange(files: Sequence[PlannedFile], rules: Rules) -> list[CombinedFileScan
     return _balance(groups, rules, rules.parallelism)
 
 
-def _pieces(files: Iterable[PlannedFile], rules: Rules, target: int) -> Iterator[Piece]:
+def _pieces(files: Iterable[PlannedFile], rules: Rules, target: int) -> Iterator[FileSplit]:
     if rules.weigh == "projected":
         return weigh_projected(files, rules.split_size, rules.open_file_cost, target)
     return weigh_by_file(files, rules.split_size, rules.open_file_cost)
@@ -59,7 +59,7 @@ def _balance(groups: Sequence[Sequence[PlannedFile]], rules: Rules, workers: int
     scan_size = sum(max(file.size, 0) for files in groups for file in files)
     tile_size = adjust_split_size(scan_size, workers * _AMPLE_TASKS_A_WORKER, largest_task)
     rules = replace(rules, split_size=min(tile_size, largest_task))
-    atoms = [weight for files in groups for weight, _, _, _ in _pieces(files, rules, target=0)]
+    atoms = [piece.weight for files in groups for piece in _pieces(files, rules, target=0)]
     heaviest, enough_tasks = max(atoms), min(workers, len(atoms))
 
     def lateness(tasks: list[CombinedFileScanTask]) -> tuple[bool, float]:
@@ -87,7 +87,7 @@ def _packings(
         target //= 2
 
     # Pieces too coarse for small tasks to even out may still add up to equal large ones, if the heaviest go in first.
-    by_weight = [sorted(_pieces(files, rules, target=0), key=itemgetter(0), reverse=True) for files in groups]
+    by_weight = [sorted(_pieces(files, rules, target=0), key=attrgetter("weight"), reverse=True) for files in groups]
     rounds = -(-share // largest_task)
     for slack in (1.0, 1.01, 1.02, 1.03, 1.04, 1.05):
         target = min(int(share * slack / rounds) + 1, largest_task)

@@ -44,47 +44,33 @@ class PackingIterator(Iterator[list[T]]):
         return next(self._bins)
 
 
+class _Bin(Generic[T]):
+    __slots__ = ("items", "room")
+
+    def __init__(self, item: T, room: int) -> None:
+        self.items = [item]
+        self.room = room
+
+
 class _Shelf(Generic[T]):
     """A run of open bins, oldest first, that a search can pass over in one step.
 
     Shelves hold about the square root of the open bins each, so a large lookback stays cheap.
     """
 
-    __slots__ = ("bins", "least_room", "most_room", "rooms")
+    __slots__ = ("bins", "fullest", "most_room")
 
-    def __init__(self, rooms: Iterable[int], bins: Iterable[list[T]]) -> None:
-        self.rooms = list(rooms)
-        self.bins = list(bins)
-        self.least_room = min(self.rooms)
-        self.most_room = max(self.rooms)  # an upper bound, tightened when a search fails
+    def __init__(self, bins: list[_Bin[T]]) -> None:
+        self.bins = bins
+        self.most_room = max(map(_ROOM, bins))  # an upper bound, lowered when a search fails
+        self.fullest: _Bin[T] | None = None  # forgotten when a bin changes
 
-    def fit(self, item: T, weight: int) -> bool:
-        for index, room in enumerate(self.rooms):
-            if room >= weight:
-                self.bins[index].append(item)
-                self.rooms[index] = room = room - weight
-                if room < self.least_room:
-                    self.least_room = room
-                return True
-        self.most_room = max(self.rooms)
-        return False
-
-    def open(self, item: T, room: int) -> None:
-        self.rooms.append(room)
-        self.bins.append([item])
-        if room < self.least_room:
-            self.least_room = room
-        if room > self.most_room:
-            self.most_room = room
-
-    def close(self, index: int) -> list[T]:
-        del self.rooms[index]
-        if self.rooms:
-            self.least_room = min(self.rooms)
-        return self.bins.pop(index)
+    def least_room(self) -> int:
+        self.fullest = self.fullest or min(self.bins, key=_ROOM)
+        return self.fullest.room
 
 
-_LEAST_ROOM = attrgetter("least_room")
+_ROOM = attrgetter("room")
 _MIN_SHELF_SIZE = 32
 
 
@@ -99,28 +85,49 @@ def _pack(
         if weight < 0:
             raise ValueError(f"A weight must be at least 0: {weight!r}")
         for shelf in shelves:
-            if weight <= shelf.most_room and shelf.fit(item, weight):
+            if weight <= shelf.most_room:
+                for candidate in shelf.bins:
+                    if weight <= candidate.room:
+                        candidate.items.append(item)
+                        candidate.room -= weight
+                        shelf.fullest = None
+                        break
+                else:
+                    shelf.most_room = weight - 1 if len(shelves) == 1 else max(map(_ROOM, shelf.bins))
+                    continue
                 break
         else:
             open_bins += 1
-            if shelves and len(shelves[-1].bins) < shelf_size:
-                shelves[-1].open(item, target - weight)
-            else:
-                shelves.append(_Shelf([target - weight], [[item]]))
-                if len(shelves) > 2 * shelf_size:
-                    shelf_size = max(isqrt(open_bins), _MIN_SHELF_SIZE)
-                    shelves = _reshelve(shelves, shelf_size)
+            _shelve(shelves, _Bin(item, target - weight), shelf_size)
+            if len(shelves) > 2 * shelf_size:
+                shelf_size = max(isqrt(open_bins), _MIN_SHELF_SIZE)
+                shelves = list(map(_Shelf, chunked(_all_bins(shelves), shelf_size)))
             if open_bins > lookback:
                 open_bins -= 1
-                shelf = min(shelves, key=_LEAST_ROOM) if largest_first and len(shelves) > 1 else shelves[0]
-                yield shelf.close(shelf.rooms.index(shelf.least_room) if largest_first else 0)
-                if not shelf.bins:
-                    shelves.remove(shelf)
-    for shelf in shelves:
-        yield from shelf.bins
+                yield _close(shelves, largest_first)
+    for remaining in _all_bins(shelves):
+        yield remaining.items
 
 
-def _reshelve(shelves: list[_Shelf[T]], size: int) -> list[_Shelf[T]]:
-    rooms = chunked((room for shelf in shelves for room in shelf.rooms), size)
-    bins = chunked((items for shelf in shelves for items in shelf.bins), size)
-    return list(map(_Shelf, rooms, bins))
+def _shelve(shelves: list[_Shelf[T]], new: _Bin[T], shelf_size: int) -> None:
+    if shelves and len((shelf := shelves[-1]).bins) < shelf_size:
+        shelf.bins.append(new)
+        shelf.fullest = None
+        if new.room > shelf.most_room:
+            shelf.most_room = new.room
+    else:
+        shelves.append(_Shelf([new]))
+
+
+def _close(shelves: list[_Shelf[T]], largest_first: bool) -> list[T]:
+    shelf = min(shelves, key=_Shelf.least_room) if largest_first and len(shelves) > 1 else shelves[0]
+    leaving = (shelf.fullest or min(shelf.bins, key=_ROOM)) if largest_first else shelf.bins[0]
+    shelf.bins.remove(leaving)
+    shelf.fullest = None
+    if not shelf.bins:
+        shelves.remove(shelf)
+    return leaving.items
+
+
+def _all_bins(shelves: list[_Shelf[T]]) -> Iterator[_Bin[T]]:
+    return (open_bin for shelf in shelves for open_bin in shelf.bins)

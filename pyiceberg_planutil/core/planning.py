@@ -1,15 +1,16 @@
 """Split, pack and merge: from files to tasks, by Java Iceberg's rules."""
 
 from collections.abc import Iterable, Iterator
-from operator import itemgetter
+from operator import attrgetter
 
 from pyiceberg.table import FileScanTask
 
 from pyiceberg_planutil.core.arguments import MIB, byte_count, whole_number
+from pyiceberg_planutil.core.collector import collector_paused
 from pyiceberg_planutil.core.files import PlannedFile
 from pyiceberg_planutil.core.packing import PackingIterator
-from pyiceberg_planutil.core.pieces import Piece, combine, weigh_by_file
-from pyiceberg_planutil.core.ranges import byte_ranges, check_plan_size
+from pyiceberg_planutil.core.pieces import combine, weigh_by_file
+from pyiceberg_planutil.core.ranges import check_plan_size
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit
 
 DEFAULT_SPLIT_SIZE = 128 * MIB
@@ -20,13 +21,12 @@ MIN_ADJUSTED_SPLIT_SIZE = 16 * MIB
 
 def split_task(task: FileScanTask, split_size: int | str) -> list[FileSplit]:
     """Cut one file at its split offsets, or into tiles of `split_size` if it has none that are usable."""
-    file = PlannedFile.of(task)
-    return [FileSplit(file, start, length) for start, length in byte_ranges(file, byte_count("split_size", split_size))]
+    return list(weigh_by_file([PlannedFile.of(task)], byte_count("split_size", split_size), open_file_cost=0))
 
 
 def merge_splits(splits: Iterable[FileSplit]) -> list[FileSplit]:
     """Join list neighbours that are contiguous in one file."""
-    return list(combine((0, split.planned, split.start, split.length) for split in splits).splits)
+    return list(combine(splits).splits)
 
 
 def iter_scan_tasks(
@@ -48,9 +48,11 @@ def plan_scan_tasks(
 ) -> list[CombinedFileScanTask]:
     """Split, pack and merge files into a list of tasks."""
     size, lookback, cost = _checked(split_size, lookback, open_file_cost)
-    planned = list(map(PlannedFile.of, files))
-    check_plan_size(planned, size)
-    return list(pack(weigh_by_file(planned, size, cost), size, lookback))
+    tasks = list(files)
+    with collector_paused():
+        planned = list(map(PlannedFile.of, tasks))
+        check_plan_size(planned, size)
+        return list(pack(weigh_by_file(planned, size, cost), size, lookback))
 
 
 def adjust_split_size(scan_size: int, parallelism: int, split_size: int | str) -> int:
@@ -66,9 +68,9 @@ def adjust_split_size(scan_size: int, parallelism: int, split_size: int | str) -
     return max(scan_size // parallelism, min(MIN_ADJUSTED_SPLIT_SIZE, size))
 
 
-def pack(pieces: Iterable[Piece], target: int, lookback: int) -> Iterator[CombinedFileScanTask]:
-    """Pack pieces into tasks of up to `target` weight."""
-    return map(combine, PackingIterator(pieces, target, lookback, itemgetter(0), largest_bin_first=True))
+def pack(splits: Iterable[FileSplit], target: int, lookback: int) -> Iterator[CombinedFileScanTask]:
+    """Pack splits into tasks of up to `target` weight."""
+    return map(combine, PackingIterator(splits, target, lookback, attrgetter("weight"), largest_bin_first=True))
 
 
 def _checked(split_size: int | str, lookback: int, open_file_cost: int | str) -> tuple[int, int, int]:

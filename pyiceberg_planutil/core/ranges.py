@@ -14,8 +14,9 @@ MAX_TILES_IN_A_PLAN = 20_000_000
 def usable_offsets(file: PlannedFile) -> Sequence[int] | None:
     """Return the file's split offsets if they ascend strictly and lie inside the file."""
     offsets = file.offsets
-    inside = offsets and file.splittable and offsets[0] >= 0 and offsets[-1] < file.size
-    return offsets if inside and offsets and (len(offsets) == 1 or all(map(lt, offsets, offsets[1:]))) else None
+    if offsets and file.splittable and offsets[0] >= 0 and offsets[-1] < file.size:
+        return offsets if len(offsets) == 1 or all(map(lt, offsets, offsets[1:])) else None
+    return None
 
 
 def first_byte(file: PlannedFile) -> int:

@@ -1,7 +1,9 @@
 """The units of work that planning produces."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from pyiceberg.table import FileScanTask
 
@@ -10,66 +12,64 @@ from pyiceberg_planutil.core.files import PlannedFile
 from pyiceberg_planutil.core.ranges import first_byte
 
 
-class FileSplit:
+class _SplitFields(NamedTuple):
+    planned: PlannedFile
+    start: int
+    length: int
+    weight: int
+
+
+class FileSplit(_SplitFields):
     """An immutable byte range of one data file. Splits are equal when their path and range are.
 
     It deliberately does not look like a `FileScanTask`: pyiceberg's readers know no byte ranges, and would read the
     whole file once for each split.
     """
 
-    __slots__ = ("_length", "_planned", "_start")
+    __slots__ = ()
 
-    def __init__(self, task: FileScanTask | PlannedFile, start: int, length: int) -> None:
-        if not isinstance(task, PlannedFile):
-            task = PlannedFile.of(task)
-            start, length = whole_number("start", start, 0), whole_number("length", length, 0)
-        self._planned = task
-        self._start = start
-        self._length = length
+    def __new__(cls, task: FileScanTask, start: int, length: int, weight: int = 0) -> "FileSplit":
+        start, length = whole_number("start", start, minimum=0), whole_number("length", length, minimum=0)
+        return new_split((PlannedFile.of(task), start, length, weight))
 
     @property
     def task(self) -> FileScanTask:
         """The task for the whole file, with its residual filter and delete files."""
-        return self._planned.task
-
-    @property
-    def planned(self) -> PlannedFile:
-        return self._planned
+        return self.planned.task
 
     @property
     def path(self) -> str:
-        return self._planned.path
-
-    @property
-    def start(self) -> int:
-        return self._start
-
-    @property
-    def length(self) -> int:
-        return self._length
+        return self.planned.path
 
     @property
     def estimated_rows(self) -> int:
         """The file's rows in proportion to the bytes, before filters and deletes."""
-        file = self._planned
+        file = self.planned
         data_bytes = file.size - first_byte(file)
-        return int(min(self._length / data_bytes, 1) * file.rows) if data_bytes > 0 else file.rows
+        return int(min(self.length / data_bytes, 1) * file.rows) if data_bytes > 0 else file.rows
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FileSplit) and self._identity() == other._identity()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     def __hash__(self) -> int:
         return hash(self._identity())
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Ship this file's task, not the source that holds every other file's too.
-        return FileSplit, (self.task, self._start, self._length)
+        return FileSplit, (self.task, self.start, self.length, self.weight)
 
     def __repr__(self) -> str:
-        return f"FileSplit({self.path.rpartition('/')[2]!r}, start={self._start}, length={self._length})"
+        return f"FileSplit({self.path.rpartition('/')[2]!r}, start={self.start}, length={self.length})"
 
     def _identity(self) -> tuple[str, int, int]:
-        return self.path, self._start, self._length
+        return self.path, self.start, self.length
+
+
+new_split: Callable[[tuple[PlannedFile, int, int, int]], FileSplit] = partial(tuple.__new__, FileSplit)
+"""Make a split of its fields, unchecked. A plan makes millions."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -122,7 +122,8 @@ def _decode(
     columns |= pick_metrics(raw, sorted(wanted.metrics_of if is_data else _delete_metrics(columns["equality_ids"])))
     if wanted.share_of is not None:
         columns["selected_share"] = selected_share(raw, wanted.share_of)
-    entries = pa.record_batch(columns)
+    # Copies, because one column of the decoder's keeps all the others in memory.
+    entries = pa.record_batch({name: pa.concat_arrays([column]) for name, column in columns.items()})
 
     if wanted.added_only:
         snapshot_ids = [manifest.snapshot_id for manifest in manifests]

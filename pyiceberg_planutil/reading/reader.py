@@ -9,7 +9,7 @@ from pyiceberg.table import BaseScan
 
 from pyiceberg_planutil.core.arguments import MIB
 from pyiceberg_planutil.core.ranges import usable_offsets
-from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit
+from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit, new_split
 from pyiceberg_planutil.files.storage import REMOTE_THREADS, is_local
 from pyiceberg_planutil.files.threads import Job, Pace, in_order
 from pyiceberg_planutil.reading.opening import TableFiles
@@ -93,9 +93,9 @@ def _cut(split: FileSplit) -> Iterator[FileSplit]:
         step = max(_JOB_BYTES, split.length // 1024)
         for offset in usable_offsets(split.planned) or range(start, end, step):
             if start + _JOB_BYTES <= offset < end:
-                yield FileSplit(split.planned, start, offset - start)
+                yield new_split((split.planned, start, offset - start, 0))
                 start = offset
-    yield FileSplit(split.planned, start, end - start)
+    yield new_split((split.planned, start, end - start, 0))
 
 
 def _first_rows(batches: Iterable[pa.RecordBatch], limit: int) -> Iterator[pa.RecordBatch]:

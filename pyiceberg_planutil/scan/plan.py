@@ -61,7 +61,7 @@ class ScanPlan:
 
     @cached_property
     def report(self) -> ScanReport:
-        return build_report(self._trace, self._tasks, str(self._request.row_filter.expression), self.schema.names)
+        return build_report(self._trace, self._tasks, _text(self._request.row_filter.expression), self.schema.names)
 
     def explain(self, workers: int | None = None) -> "Explanation":
         """Describe the plan and what slows it, for a terminal or a notebook. This prints nothing and does no I/O.
@@ -137,6 +137,15 @@ class ScanPlan:
     def __repr__(self) -> str:
         splits = sum(len(task.splits) for task in self._tasks)
         return f"ScanPlan(tasks={len(self._tasks)}, splits={splits}, snapshot_id={self._trace.snapshot_id})"
+
+
+def _text(expression: BooleanExpression) -> str:
+    try:
+        return str(expression)
+    except RecursionError:  # pyiceberg cannot print a chain of some hundred terms
+        from pyiceberg_planutil.scan.explaining.expressions import describe_filter
+
+        return describe_filter(expression)
 
 
 def _splits(tasks: Iterable[CombinedFileScanTask]) -> Iterator[FileSplit]:

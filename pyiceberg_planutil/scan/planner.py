@@ -14,6 +14,7 @@ from pyiceberg.table.snapshots import Operation
 
 from pyiceberg_planutil import pyiceberg_internals
 from pyiceberg_planutil.core.arranging import Weigh, arrange
+from pyiceberg_planutil.core.collector import collector_paused
 from pyiceberg_planutil.filters.predicates import checked_fields
 from pyiceberg_planutil.manifests.appends import WrittenManifests
 from pyiceberg_planutil.manifests.entries import SCAN_CACHE, EntryCache
@@ -65,11 +66,12 @@ def plan_scan(
     )
     planner = Planner(scan, settings)
     table = TableView(scan.table_metadata, scan.io)
-    if isinstance(scan, IncrementalAppendScan):
-        found, snapshot_id = _find_appended(scan, table, planner.finder)
-    else:
-        found, snapshot_id = _find_in_snapshot(scan, table, planner)
-    return planner.plan(found, snapshot_id, started)
+    with collector_paused():
+        if isinstance(scan, IncrementalAppendScan):
+            found, snapshot_id = _find_appended(scan, table, planner.finder)
+        else:
+            found, snapshot_id = _find_in_snapshot(scan, table, planner)
+        return planner.plan(found, snapshot_id, started)
 
 
 class Planner:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from pyiceberg_planutil.core.balance import worker_loads
@@ -83,13 +84,16 @@ class Facts:
 
     @property
     def histogram(self) -> list[Bin]:
-        """Equal bins up to the split size, or less if all tasks are light, and one more for tasks above it."""
+        """Equal bins up to the split size, or less if all tasks are light, and one more for tasks above it.
+
+        Empty bins are joined, and left out at either end.
+        """
         heaviest = max(self.report.task_weights.max, 1)
         top = min(self.trace.settings.rules.split_size, 1 << (heaviest - 1).bit_length())
         counts = Counter(min(max(task.weight * _BINS - 1, 0) // top, _BINS) for task in self.tasks)
         edges = [*(top * number // _BINS for number in range(_BINS + 1)), heaviest]
-        used = range(min(counts, default=0), max(counts, default=-1) + 1)
-        return [Bin(edges[number], edges[number + 1], counts[number]) for number in used]
+        bounds = sorted({*counts, *(number + 1 for number in counts)})
+        return [Bin(edges[first], edges[end], counts[first]) for first, end in pairwise(bounds)]
 
     @cached_property
     def balance(self) -> Balance:

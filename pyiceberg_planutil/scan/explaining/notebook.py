@@ -13,7 +13,7 @@ _COLOURS = {"main": "#2f8fdd", "muted": "#8b949e99", "warning": "#d9920a"}
 
 def html(page: Page) -> str:
     heading = _div(_text(page.title, "font-size:1.2em;font-weight:600") + _text(page.summary), "margin-bottom:.5em")
-    details = "".join(_pair(name, text, "5.5em") for name, text in page.details.items())
+    details = "".join(_pair(name, text, "6em") for name, text in page.details.items())
     charts = "".join(map(_chart, page.charts))
     findings = "".join(map(_finding, page.findings)) or _text(page.verdict, "margin-top:1em")
     return _div(heading + details + charts + findings, _PAGE)
@@ -33,7 +33,7 @@ def _bar(bar: Bar, share: float) -> str:
 
 
 def _finding(finding: Finding) -> str:
-    body = _pair("Why", finding.evidence, "2.8em") + _pair("Fix", finding.remedy, "2.8em")
+    body = _pair("Why", finding.evidence, "3.2em") + _pair("Fix", finding.remedy, "3.2em")
     warning = _COLOURS["warning"]
     box = f"margin-top:1em;padding:.5em .9em;border-left:3px solid {warning};background:{warning}1a"
     return _div(_text(finding.title, "font-weight:600") + body, box)
