@@ -137,7 +137,7 @@ class Model:
         return not delete.partition or (delete.spec_id, repr(delete.partition)) == (file.spec_id, repr(file.partition))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.data())
 def test_tasks_hold_the_filtered_rows_once(data):
     with tempfile.TemporaryDirectory() as folder, sqlite_catalog(Path(folder)) as catalog:

@@ -1,5 +1,7 @@
 """Every row group, stripe and block has exactly one owner."""
 
+import io
+import random
 from dataclasses import replace
 from itertools import pairwise
 
@@ -15,7 +17,7 @@ from pyiceberg_planutil import (
     plan_scan,
     plan_scan_tasks,
 )
-from testbed.tables import Layout
+from testbed.tables import ContentFile, Layout, schema_of
 from tests.reading.support import FINE, ids, local, numbered, read_tasks, rows
 
 
@@ -140,28 +142,33 @@ def test_every_codec_is_read_in_splits(writer, layout):
     assert rows(writer.table.scan(row_filter="id >= 10")) == numbered(30, 10).to_pylist()
 
 
-class TestAMillionCopiesOfALongString:
-    """The file is a few megabytes, and a gigabyte in memory."""
+@pytest.mark.parametrize("recorded", [{}, {"split_offsets": None}], ids=["offsets", "no offsets"])
+def test_a_task_large_enough_for_several_threads_keeps_order_and_positions(create, file_format, recorded):
+    writer = create(schema_of(id="long", noise="binary"))
+    noise = random.Random(0).randbytes(200_000)
+    options = {"parquet": {"compression": "none", "use_dictionary": False}, "orc": {}, "avro": {"codec": "null"}}
+    layout = Layout(file_format, 30, options=options[file_format])
+    writer.append(file := writer.data_file({"id": range(200), "noise": [noise] * 200}, layout, **recorded))
+    writer.delete(writer.position_deletes({file: range(1, 200, 2)}))
+    assert file.file_size_in_bytes > 32 << 20
+    table = plan_scan(writer.table.scan(selected_fields=("id", "_pos"))).to_arrow()
+    assert table["id"].to_pylist() == table["_pos"].to_pylist() == list(range(0, 200, 2))
 
-    @pytest.fixture
-    def table(self, writer):
-        texts = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), 10**6), ["x" * 1024])
-        file = writer.data_file(numbered(1), record_count=10**6, lower_bounds=None, upper_bounds=None)
-        fields = pq.read_schema(local(file))
-        schema = fields.set(1, fields.field(1).with_type(texts.type))
-        pq.write_table(pa.table([pa.repeat(0, 10**6), texts], schema=schema), local(file), store_schema=False)
-        counts = {1: 10**6, 2: 10**6}
-        writer.append(replace(file, file_size_in_bytes=local(file).stat().st_size, value_counts=counts))
-        return writer.table
 
-    def test_batches_stay_bounded_in_bytes(self, table):
-        plan = plan_scan(table.scan())
-        before = pa.total_allocated_bytes()
-        seen = [(len(b), b.nbytes, pa.total_allocated_bytes() - before) for b in plan.reader.read(plan.tasks[0])]
-        counts, sizes, held = zip(*seen, strict=True)
-        assert sum(counts) == 10**6
-        assert max(sizes) <= 128 << 20
-        assert max(held) <= 512 << 20
+def test_a_million_copies_of_a_long_string_come_in_batches_bounded_in_bytes(writer):
+    # The file takes a few kilobytes, and its rows a gigabyte. A dictionary lets the test write it cheaply.
+    texts = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), 10**6), ["x" * 1024])
+    fields, sink = writer.table.schema().as_arrow(), io.BytesIO()
+    schema = fields.set(1, fields.field("text").with_type(texts.type))
+    pq.write_table(pa.table([pa.repeat(0, 10**6), texts], schema=schema), sink, store_schema=False)
+    writer.append(ContentFile(writer.put(sink.getvalue(), "parquet"), 10**6, len(sink.getvalue())))
+    plan = plan_scan(writer.table.scan())
+    before = pa.total_allocated_bytes()
+    seen = [(len(b), b.nbytes, pa.total_allocated_bytes() - before) for b in plan.reader.read(plan.tasks[0])]
+    counts, sizes, held = zip(*seen, strict=True)
+    assert sum(counts) == 10**6
+    assert max(sizes) <= 128 << 20
+    assert max(held) <= 512 << 20
 
 
 def test_a_narrow_column_weighs_little_when_weighed_as_projected(writer):

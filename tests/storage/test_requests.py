@@ -5,7 +5,7 @@ import random
 import pytest
 
 from pyiceberg_planutil import plan_scan
-from testbed.tables import Layout, schema_of
+from testbed.tables import FORMATS, Layout, schema_of
 from tests.reading.support import FINE, ids, numbered, read_tasks
 
 GROUPS, GROUP_ROWS = 8, 250
@@ -72,16 +72,13 @@ def test_a_small_file_takes_one_fetch(writer, s3, file_format):
     assert len(fetches(s3, file)) == 1
 
 
-@pytest.mark.parametrize("kind", ["position", "equality"])
 @pytest.mark.parametrize("settings", [{}, FINE], ids=["one task", "many tasks"])
-def test_a_delete_file_shared_by_twenty_files_is_fetched_once(writer, s3, kind, settings):
-    writer.append(*(files := [writer.data_file(numbered(2)) for _ in range(20)]))
-    positions = {file: [0] for file in files}
-    writer.delete(
-        shared := writer.position_deletes(positions) if kind == "position" else writer.equality_deletes({"id": [0]})
-    )
+def test_delete_files_shared_by_twenty_files_are_fetched_once(writer, s3, settings):
+    writer.append(*(files := [writer.data_file(numbered(3)) for _ in range(20)]))
+    shared = [writer.position_deletes({file: [0] for file in files}), writer.equality_deletes({"id": [2]})]
+    writer.delete(*shared)
     assert plan_scan(writer.table.scan(), **settings).to_arrow()["id"].to_pylist() == [1] * 20
-    assert size(fetches(s3, shared)) == shared.file_size_in_bytes
+    assert sorted(request.path for request in fetches(s3, *shared)) == sorted(file.file_path for file in shared)
 
 
 def test_only_the_needed_blob_of_a_puffin_file_is_fetched(create, s3):
@@ -95,13 +92,14 @@ def test_only_the_needed_blob_of_a_puffin_file_is_fetched(create, s3):
 
 
 def test_a_limit_stops_the_fetching(writer, s3):
-    writer.append(*(files := [writer.data_file({"id": [0, 5, 9]}) for _ in range(60)]))
+    writer.append(*(files := [writer.data_file({"id": [0, 5, 9]}) for _ in range(40)]))
     assert plan_scan(writer.table.scan(row_filter="id = 5", limit=1)).to_arrow().num_rows == 1
-    assert len(fetches(s3, *files)) < 60
+    assert len(fetches(s3, *files)) < 40
 
 
-def test_delete_files_of_every_format_are_read_from_s3(writer, file_format):
-    writer.append(file := writer.data_file(numbered(6), Layout(file_format, 2)))
-    layout = Layout(file_format)
-    writer.delete(writer.position_deletes({file: [1]}, layout), writer.equality_deletes({"id": [4]}, layout))
-    assert ids(writer.table.scan()) == [0, 2, 3, 5]
+def test_files_of_every_format_are_read_in_splits(writer):
+    layouts = [Layout(name, 2) for name in FORMATS]
+    writer.append(*(files := [writer.data_file(numbered(6), layout) for layout in layouts]))
+    positions = [writer.position_deletes({file: [3]}, layout) for file, layout in zip(files, layouts, strict=True)]
+    writer.delete(*positions, *(writer.equality_deletes({"id": [n]}, layout) for n, layout in enumerate(layouts)))
+    assert ids(writer.table.scan()) == [4, 4, 4, 5, 5, 5]

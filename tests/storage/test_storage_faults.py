@@ -8,7 +8,7 @@ import pytest
 from pyiceberg_planutil import UnreadableFileError, plan_scan
 from testbed.manifests import read_manifest_list
 from testbed.s3 import SECRETS
-from testbed.tables import Layout
+from testbed.tables import FORMATS, Layout
 from tests.reading.support import FINE, START_METHODS, in_child, numbered, read_tasks
 
 
@@ -16,18 +16,16 @@ def assert_no_secret(*texts):
     assert not [secret for secret in SECRETS.values() for text in texts if secret in text]
 
 
-@pytest.mark.parametrize("which", ["list", "manifest", "parquet", "orc", "avro", "deletes"])
-def test_one_dropped_connection_is_survived(writer, s3, which):
-    files = {name: writer.data_file(numbered(3), Layout(name)) for name in ("parquet", "orc", "avro")}
-    writer.append(*files.values())
+def test_one_dropped_connection_for_each_file_is_survived(writer, s3):
+    writer.append(*(files := [writer.data_file(numbered(3), Layout(name)) for name in FORMATS]))
     snapshot = writer.delete(deletes := writer.equality_deletes({"id": [0]}))
-    paths = {name: file.file_path for name, file in files.items()} | {"deletes": deletes.file_path}
-    paths |= {
-        "list": snapshot.manifest_list,
-        "manifest": read_manifest_list(writer.table, snapshot)[1]["manifest_path"],
-    }
-    s3.drop_connections(paths[which], 1)
+    manifests = [manifest["manifest_path"] for manifest in read_manifest_list(writer.table, snapshot)]
+    paths = [snapshot.manifest_list, *manifests, *(file.file_path for file in [*files, deletes])]
+    for path in paths:
+        s3.drop_connections(path, 1)
+    s3.take_requests()
     assert plan_scan(writer.table.scan()).to_arrow()["id"].to_pylist() == [1, 2] * 3
+    assert sorted(request.path for request in s3.take_requests() if request.method == "GET") == sorted(paths * 2)
 
 
 def test_a_connection_that_always_drops_names_the_file(writer, s3):
