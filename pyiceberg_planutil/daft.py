@@ -26,8 +26,8 @@ def read_iceberg(source: Readable, **settings: "Unpack[SplitSettings]") -> DataF
 
     Args:
         source: A pyiceberg table or scan, or a plan, such as a micro-batch's.
-        settings: As for `plan_scan`, but `weigh` defaults to "projected" and, on the Ray runner, `parallelism` to
-            the cluster's CPUs.
+        settings: As for `plan_scan`, but with defaults that suit Daft: `weigh="projected"`, an `open_file_cost` of
+            256 KiB and, on the Ray runner, the cluster's CPUs as the `parallelism`.
     """
     rows = Source(source, settings)
     handle = ScanOperatorHandle.from_python_scan_operator(IcebergScanOperator(rows))

@@ -28,12 +28,12 @@ def read_iceberg(
     Args:
         source: A pyiceberg table or scan, or a plan, such as a micro-batch's.
         ray_options: Passed to `ray.data.read_datasource`: `concurrency`, `num_cpus`, `memory` and the like.
-        settings: As for `plan_scan`, but `weigh` defaults to "projected" and `parallelism` to the cluster's CPUs.
+        settings: As for `plan_scan`, but with defaults that suit Ray: `weigh="projected"`, an `open_file_cost` of
+            256 KiB, and the cluster's CPUs as the `parallelism`.
     """
     rows = Source(source, settings)
     datasource = IcebergDatasource(rows)
-    # Asked for more blocks than there are tasks, Ray would cut each block up, and not fuse the read with the next step.
-    options = {"override_num_blocks": 1, **(ray_options or {})}
     with datasource.unplanned():
-        dataset: ray.data.Dataset = ray.data.read_datasource(datasource, **options)
+        # Left to choose a number of blocks, Ray would cut ours up, and then not fuse the read with the next step.
+        dataset: ray.data.Dataset = ray.data.read_datasource(datasource, override_num_blocks=1, **(ray_options or {}))
     return dataset if rows.limit is None else dataset.limit(rows.limit)

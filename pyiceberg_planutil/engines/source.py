@@ -8,9 +8,10 @@ import pyarrow as pa
 from pyiceberg.expressions import BooleanExpression
 from pyiceberg.table import ALWAYS_TRUE, BaseScan, DataScan, IncrementalAppendScan, Table
 
+from pyiceberg_planutil.core.planning import DEFAULT_OPEN_FILE_COST
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask
 from pyiceberg_planutil.engines import sizes
-from pyiceberg_planutil.files.storage import without_catalog_access
+from pyiceberg_planutil.files.storage import REMOTE_THREADS, without_catalog_access
 from pyiceberg_planutil.manifests.lists import summary_count
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.planner import Planner, plan_scan
@@ -18,6 +19,10 @@ from pyiceberg_planutil.scan.settings import SplitSettings
 
 Scan: TypeAlias = DataScan | IncrementalAppendScan
 Readable: TypeAlias = Table | Scan | ScanPlan
+
+# Java's 4 MiB allows 32 files in a task, which take less time to read than an engine takes to run a task. Java opens
+# files one by one; the reader here opens 16 remote files at once.
+_OPEN_FILE_COST = DEFAULT_OPEN_FILE_COST // REMOTE_THREADS
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,10 @@ class Source:
                 raise TypeError(f"A ScanPlan is already split: give {min(settings)} to its planner instead")
             schema = source.schema
         elif isinstance(source, BaseScan):
-            schema = Planner(source, settings).reader.schema
-            source = _detached(source)
+            planner = Planner(source, settings)
+            if planner.settings.origins["open_file_cost"] == "default":
+                settings = settings | SplitSettings(open_file_cost=_OPEN_FILE_COST)
+            source, schema = _detached(source), planner.reader.schema
         else:
             raise TypeError(f"Expected a pyiceberg table, a scan or a ScanPlan, got {type(source).__name__}")
         self.schema: pa.Schema = schema
