@@ -1,29 +1,33 @@
 """Plan Iceberg scans into balanced splits, read them anywhere, and stream a growing table in micro-batches."""
 
-from pyiceberg_planutil.core.packing import PackingIterator
-from pyiceberg_planutil.core.planning import (
-    adjust_split_size,
-    iter_scan_tasks,
-    merge_splits,
-    plan_scan_tasks,
-    split_task,
-)
-from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit
-from pyiceberg_planutil.errors import (
-    CheckpointError,
-    HistoryError,
-    LimitExceededError,
-    PlanUtilError,
-    UnreadableFileError,
-    UnsupportedError,
-)
-from pyiceberg_planutil.reading.reader import TaskReader
-from pyiceberg_planutil.scan.plan import ScanPlan
-from pyiceberg_planutil.scan.planner import plan_scan
-from pyiceberg_planutil.scan.report import ScanReport
-from pyiceberg_planutil.streaming.batch import MicroBatch
-from pyiceberg_planutil.streaming.offsets import ReadLimit, StreamingOffset
-from pyiceberg_planutil.streaming.planner import MicroBatchPlanner
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyiceberg_planutil.core.packing import PackingIterator
+    from pyiceberg_planutil.core.planning import (
+        adjust_split_size,
+        iter_scan_tasks,
+        merge_splits,
+        plan_scan_tasks,
+        split_task,
+    )
+    from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit
+    from pyiceberg_planutil.errors import (
+        CheckpointError,
+        HistoryError,
+        LimitExceededError,
+        PlanUtilError,
+        UnreadableFileError,
+        UnsupportedError,
+    )
+    from pyiceberg_planutil.reading.reader import TaskReader
+    from pyiceberg_planutil.scan.plan import ScanPlan
+    from pyiceberg_planutil.scan.planner import plan_scan
+    from pyiceberg_planutil.scan.report import ScanReport
+    from pyiceberg_planutil.streaming.batch import MicroBatch
+    from pyiceberg_planutil.streaming.offsets import ReadLimit, StreamingOffset
+    from pyiceberg_planutil.streaming.planner import MicroBatchPlanner
 
 __all__ = [
     "CheckpointError",
@@ -49,3 +53,33 @@ __all__ = [
     "plan_scan_tasks",
     "split_task",
 ]
+
+# In the order of the layers, so that a name costs only the imports that it needs.
+_MODULES = (
+    "errors",
+    "core.packing",
+    "core.tasks",
+    "core.planning",
+    "reading.reader",
+    "scan.report",
+    "scan.plan",
+    "scan.planner",
+    "streaming.offsets",
+    "streaming.batch",
+    "streaming.planner",
+)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Import at first use, which keeps `planutil --help` from waiting for pyiceberg and PyArrow."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        modules = (import_module(f"{__name__}.{module}") for module in _MODULES)
+        globals()[name] = value = next(getattr(module, name) for module in modules if hasattr(module, name))
+        return value

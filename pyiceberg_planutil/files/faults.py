@@ -9,7 +9,9 @@ from typing import Any
 from pyiceberg_planutil.errors import PlanUtilError, UnreadableFileError
 
 _SECRET_NAME = re.compile(r"secret|token|password|credential|key|connection-string|authorization", re.IGNORECASE)
-_SECRET_IN_URI = re.compile(r"(?<=://)[^/\s:@]*:[^\s@]*(?=@)|(?<=[?&])[\w-]*(?:sig|token|cred)[\w-]*=[^&\s]+", re.I)
+_LOGIN_IN_URI = r"(?<=://)[^/\s:@]*:(?!\d+/)\S*(?=@)"
+_SECRET_IN_QUERY = r"(?<=[?&;])[\w-]*(?:sig|token|cred|passw|pwd|secret)[\w-]*=[^&\s]+"
+_SECRET_IN_URI = re.compile(f"{_LOGIN_IN_URI}|{_SECRET_IN_QUERY}", re.IGNORECASE)
 # Stores answer a HEAD request without a body, so their refusals give no reason.
 _REFUSAL = re.compile(r"HTTP status 40[013]|Bad Request|Forbidden|ACCESS_DENIED|access denied")
 _SHORTEST_SECRET = 4
@@ -37,11 +39,20 @@ def redact(text: str, properties: Mapping[str, Any]) -> str:
 
     >>> redact("s3://id:pass@bucket refused abc123", {"s3.session-token": "abc123"})
     's3://***@bucket refused ***'
+    >>> redact("postgresql://me:p@ss@host/db?password=abc http://host:80/a@b", {})
+    'postgresql://***@host/db?*** http://host:80/a@b'
     """
-    for name, value in properties.items():
-        if _SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
-            text = text.replace(value, "***")
+    for secret in sorted(_secrets(properties), key=len, reverse=True):
+        text = text.replace(secret, "***")
     return _SECRET_IN_URI.sub("***", text)
+
+
+def _secrets(properties: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in properties.items():
+        if isinstance(value, Mapping):
+            yield from _secrets(value)
+        elif _SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
+            yield value
 
 
 def without_secrets(error: Exception, properties: Mapping[str, Any]) -> Exception:

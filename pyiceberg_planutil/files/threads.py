@@ -7,7 +7,8 @@ closed or not, soon holds no thread and cannot block the interpreter's exit.
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from threading import Thread
+from math import inf
+from threading import Condition, Thread, current_thread
 from typing import Generic, TypeVar
 
 from more_itertools import peekable
@@ -33,53 +34,67 @@ class Pace:
     cheap_threads: int = 0
     """Up to this many run at once if their costs together stay within `budget`."""
     budget: float = 0
-    helping: float = float("inf")
+    helping: float = inf
     """A job pauses once its waiting results are this large."""
 
 
 class _Worker(Generic[T]):
+    """Runs one job on a thread that ends when a helping of results is waiting, and starts again when half is taken."""
+
     def __init__(self, job: Job[T], size_of: Callable[[T], int], helping: float) -> None:
         self.job = job
         self._size_of = size_of
-        self._stopping = self._finished = False
-        self._error: BaseException | None = None
-        self._start(helping)
+        self._helping = self._room = helping
+        self._changed = Condition()
+        self._ready: deque[tuple[T, int]] = deque()
+        self._ending: BaseException | None = None
+        self._start()
 
-    def drain(self, helping: float) -> Iterator[T]:
-        """Yield all the job's results, while its next helping is being made."""
+    def drain(self) -> Iterator[T]:
         while True:
-            self._thread.join()
-            ready, finished, error = self._ready, self._finished, self._error
-            if not finished:
-                self._start(helping)
-            while ready:
-                yield ready.popleft()
-            if error:
-                raise error
-            if finished:
-                return
+            with self._changed:
+                self._changed.wait_for(lambda: self._ready or self._ending)
+                if not self._ready:
+                    break
+                result, size = self._ready.popleft()
+                self._room += size
+                if self._paused and self._room >= self._helping / 2:
+                    self.join()
+                    self._start()
+            yield result
+        self.join()
+        if self._ending and not isinstance(self._ending, StopIteration):
+            raise self._ending
 
     def stop(self) -> None:
-        self._stopping = True
+        with self._changed:
+            self._room = -inf
 
     def join(self) -> None:
-        self._thread.join()
+        if self._thread is not current_thread():  # the collector may close a stream from any thread
+            self._thread.join()
 
-    def _start(self, helping: float) -> None:
-        self._ready: deque[T] = deque()
-        self._thread = Thread(target=self._produce, args=(self._ready, helping), name="planutil-worker")
+    def _start(self) -> None:
+        self._paused = False
+        self._thread = Thread(target=self._produce, name="planutil-worker")
         self._thread.start()
 
-    def _produce(self, ready: deque[T], room: float) -> None:
+    def _produce(self) -> None:
         try:
-            for result in self.job.results:
-                ready.append(result)
-                room -= self._size_of(result)
-                if room <= 0 or self._stopping:
-                    return
-        except BaseException as error:
-            self._error = error
-        self._finished = True
+            while True:
+                result = next(self.job.results)
+                size = self._size_of(result)
+                with self._changed:
+                    self._ready.append((result, size))
+                    self._room -= size
+                    self._changed.notify()
+                    if self._room <= 0:
+                        self._paused = True
+                        return
+        except BaseException as ending:
+            with self._changed:
+                self._ending = ending
+                self._changed.notify()
 
 
 def in_order(jobs: Iterable[Job[T]], pace: Pace, size_of: Callable[[T], int] = lambda _: 0) -> Generator[T, None, None]:
@@ -95,7 +110,7 @@ def in_order(jobs: Iterable[Job[T]], pace: Pace, size_of: Callable[[T], int] = l
         while waiting or running:
             while waiting and has_room(waiting.peek()):
                 running.append(_Worker(next(waiting), size_of, pace.helping))
-            yield from running[0].drain(pace.helping)
+            yield from running[0].drain()
             running.popleft()
     finally:
         for worker in running:
