@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint conformance bench
+.PHONY: demo test lint conformance package bench
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo
@@ -19,6 +19,9 @@ lint: $(VENV)/.has-lint
 
 conformance: $(VENV)/.has-conformance
 	$(BIN)/pytest -q conformance
+
+package: $(VENV)/.has-package
+	UV=$(abspath $(BIN))/uv .ci/package
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

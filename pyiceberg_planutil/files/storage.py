@@ -11,7 +11,6 @@ from threading import Lock
 from typing import Any
 
 import pyarrow as pa
-from fsspec.spec import AbstractBufferedFile
 from pyiceberg.io import S3_SIGNER, FileIO
 
 from pyiceberg_planutil.core.arguments import KIB, MIB
@@ -100,8 +99,8 @@ class OpenFile:
             data = b""
         elif isinstance(self._stream, pa.NativeFile):
             data = self._stream.read_at(end - start, start)
-        elif isinstance(self._stream, AbstractBufferedFile):
-            data = self._stream.cache.fetcher(start, end)  # its own reads run tens of megabytes ahead
+        elif hasattr(getattr(self._stream, "cache", None), "fetcher"):
+            data = self._stream.cache.fetcher(start, end)  # fsspec's own reads run tens of megabytes ahead
         else:
             with self._seeking:
                 self._stream.seek(start)

@@ -20,7 +20,6 @@ from pyiceberg_planutil.manifests.appends import WrittenManifests
 from pyiceberg_planutil.manifests.entries import SCAN_CACHE, EntryCache
 from pyiceberg_planutil.manifests.finding import FileFinder, Found, Part, Query
 from pyiceberg_planutil.manifests.lists import read_manifest_list
-from pyiceberg_planutil.manifests.server import find_on_server
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.reading.reader import TaskReader
 from pyiceberg_planutil.reading.request import ScanRequest
@@ -114,6 +113,8 @@ def _find_in_snapshot(scan: DataScan, table: TableView, planner: Planner) -> tup
     if snapshot is None:
         return Found(), None
     if scan.catalog is not None and scan.catalog.supports_server_side_planning():
+        from pyiceberg_planutil.manifests.server import find_on_server  # slow to import, and seldom needed
+
         found, io = find_on_server(scan, table, snapshot.snapshot_id, planner.finder.query)
         planner.read_through(table.metadata, io)
         return found, snapshot.snapshot_id
