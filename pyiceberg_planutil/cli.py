@@ -11,7 +11,7 @@ import click
 from click.exceptions import NoArgsIsHelpError
 
 from pyiceberg_planutil.commands.access import Access
-from pyiceberg_planutil.commands.failures import guarded_logs, one_line
+from pyiceberg_planutil.commands.failures import drop_unwritable_output, guarded_logs, one_line
 from pyiceberg_planutil.commands.options import access_options, query_options, seconds, split_options
 
 _INTERRUPTED = 130
@@ -128,3 +128,5 @@ def _run(arguments: Sequence[str], access: Access) -> int:
         logging.getLogger(__name__).info("The command failed", exc_info=True)
         click.echo(f"planutil: {one_line(error, access)}", err=True)
         return error.exit_code if isinstance(error, click.ClickException) else 1
+    finally:
+        drop_unwritable_output()

@@ -47,7 +47,7 @@ class Result(NamedTuple):
 
 @pytest.fixture(autouse=True)
 def no_user_configuration(monkeypatch, tmp_path):
-    for name in [name for name in os.environ if name.startswith("PYICEBERG_")]:
+    for name in [name for name in os.environ if name.startswith(("PYICEBERG_", "PYTHONUNBUFFERED"))]:
         monkeypatch.delenv(name)
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path))
@@ -130,6 +130,7 @@ def test_a_metadata_file_or_a_folder_with_a_version_hint(planutil, events, tmp_p
         ("plan", ["--split-size", "lots"], "--split-size must be a size such as"),
         ("plan", ["--lookback", "0"], "--lookback must be at least 1: 0"),
         ("plan", ["--filter", 'kind = "a"'], "take single quotes"),
+        ("plan", ["--filter", "id", "=", "1"], "needs quotes"),
         ("plan", ["--filter", "nope = 1"], "nope"),
         ("plan", ["--columns", "no\x1bpe"], r"no\x1bpe"),
         ("plan", ["--ref", "nope"], "--ref must be a branch or tag (main): 'nope'"),
@@ -154,7 +155,7 @@ def test_a_table_that_cannot_be_found(planutil, tmp_path):
     assert "No catalog 'default' is configured" in planutil("plan", "db.events").error
     assert "no such file" in planutil("plan", "v1.metadata.json").error
     (tmp_path / "v1.metadata.json").write_text("{")
-    assert "not valid Iceberg table metadata" in planutil("plan", "v1.metadata.json").error
+    assert "not valid Iceberg table metadata (Invalid JSON" in planutil("plan", "v1.metadata.json").error
 
 
 @pytest.mark.parametrize("uri", ["odd://me:hunter2@db/x", "odd://me:pa@hunter2@db/x", "odd://db/x?password=hunter2"])
@@ -210,6 +211,13 @@ def test_a_closed_pipe_ends_quietly_and_commits_nothing(planutil, where):
         ended = subprocess.run([*COMMAND, *command], stdout=closed, stderr=subprocess.PIPE, check=False)
     assert (ended.returncode, ended.stderr) == (1, b"")
     assert planutil(*command).ids == [1, 2, 3, 4]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_is_one_line(where):
+    with Path("/dev/full").open("wb") as full:
+        ended = subprocess.run([*COMMAND, "tail", *where, "--once"], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert "No space left" in Result(ended.returncode, "", ended.stderr).error
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")

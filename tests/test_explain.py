@@ -93,8 +93,8 @@ def test_an_empty_table(writer):
 
 
 def test_the_histogram_has_every_task_once(writer):
-    writer.append(phantom("a", 128), phantom("b", 120), phantom("c", 96), phantom("d", 150))
-    bins = "80 MiB to 96 MiB 1 task 96 MiB to 112 MiB 0 tasks 112 MiB to 128 MiB 2 tasks 128 MiB to 150 MiB 1 task"
+    writer.append(phantom("a", 128), phantom("b", 120), phantom("c", 80), phantom("d", 150))
+    bins = "64 MiB to 80 MiB 1 task 80 MiB to 112 MiB 0 tasks 112 MiB to 128 MiB 2 tasks 128 MiB to 150 MiB 1 task"
     assert f"heaviest 150 MiB {bins} Worker" in figures(explain(writer))
 
 
@@ -223,7 +223,7 @@ def test_literals_that_are_stored_as_numbers_or_bytes():
     ("large", "ending"),
     [
         (ex.In("id", range(10_000)), "4, ... 9,995 more)"),
-        (reduce(ex.Or, (ex.EqualTo("id", number) for number in range(100))), "id = 5 OR ... 94 more"),
+        (reduce(ex.Or, (ex.EqualTo("id", number) for number in range(2000))), "id = 5 OR ... 1,994 more"),
     ],
 )
 def test_a_large_filter_is_cut(writer, large, ending):

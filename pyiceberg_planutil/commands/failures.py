@@ -2,8 +2,9 @@
 
 import logging
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from click import ClickException, UsageError
 
@@ -21,6 +22,15 @@ _ARGUMENT = re.compile(
 
 def one_line(error: Exception, access: Access) -> str:
     return shortened(printable(" ".join(access.redact(_message(error)).split())), _LONGEST)
+
+
+def drop_unwritable_output() -> None:
+    """Otherwise Python tries it again at exit, and complains."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with suppress(OSError):
+            sys.stdout.close()
 
 
 @contextmanager
@@ -46,7 +56,9 @@ def guarded_logs(access: Access) -> Iterator[None]:
 
 def _message(error: Exception) -> str:
     if isinstance(error, UsageError) and error.ctx:
-        return f"{error.format_message()} See '{error.ctx.command_path} --help'."
+        message = error.format_message()
+        quoting = ". A value with spaces, such as a filter, needs quotes." if "extra argument" in message else ""
+        return f"{message}{quoting} See '{error.ctx.command_path} --help'."
     if isinstance(error, ClickException):
         return error.format_message()
     if not isinstance(error, PlanUtilError) and type(error) not in (ValueError, TypeError):

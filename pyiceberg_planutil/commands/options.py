@@ -48,8 +48,8 @@ _access_option = partial(click.option, expose_value=False, callback=_note_access
 
 # The `pyiceberg` command takes these before its subcommand. Here they can stand on either side.
 access_options = _together(
-    _access_option("--catalog", metavar="NAME", help="A catalog of .pyiceberg.yaml or of the environment."),
-    _access_option("--uri", metavar="URI", help="The catalog's address, such as sqlite:///catalog.db."),
+    _access_option("--catalog", metavar="NAME", help="One of the configured catalogs."),
+    _access_option("--uri", metavar="URI", help="A catalog, as in sqlite:///catalog.db."),
     _access_option("--warehouse", metavar="NAME", help="The catalog's warehouse."),
     _access_option("--credential", metavar="ID:SECRET", help="The login for a REST catalog."),
     _access_option("--ugi", metavar="USER:GROUP", help="The user for a Hive catalog."),
@@ -64,7 +64,7 @@ query_options = _together(
 )
 
 split_options = _together(
-    click.option("--split-size", metavar="SIZE", help="The weight of a full task, such as 64MB. [128 MiB]"),
+    click.option("--split-size", metavar="SIZE", help="A full task's weight, as in 64MB. [128 MiB]"),
     click.option("--open-file-cost", metavar="SIZE", help="The least that a file weighs. [4 MiB]"),
     click.option("--lookback", type=int, metavar="N", help="Tasks that stay open for later splits. [10]"),
     click.option("--parallelism", type=int, metavar="N", help="Make tasks that keep N workers evenly busy."),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pydantic
 from click import ClickException
 from pyiceberg.catalog import load_catalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError, ValidationError
@@ -54,7 +55,18 @@ def _from_file(name: str, properties: Mapping[str, Any]) -> Table:
             return StaticTable.from_metadata(location, dict(properties))
         except (FileNotFoundError, NotADirectoryError):
             is_file = location.endswith(".metadata.json")
-            reason = "there is no such file" if is_file else f"it has no metadata/version-hint.text. {_WHAT_TABLE_IS}"
-        except (ValidationError, UnicodeDecodeError):
-            reason = "it is not valid Iceberg table metadata"
+            reason = (
+                "there is no such file" if is_file else f"found no metadata/version-hint.text there. {_WHAT_TABLE_IS}"
+            )
+        except (ValidationError, UnicodeDecodeError) as error:
+            reason = f"it is not valid Iceberg table metadata ({_first_fault(error)})"
     raise ClickException(f"Cannot read {location}: {reason}.")
+
+
+def _first_fault(error: Exception) -> str:
+    """pydantic's own message lists every fault and quotes the file."""
+    if not isinstance(error.__cause__, pydantic.ValidationError):
+        return str(error)
+    fault = error.__cause__.errors()[0]
+    place = ".".join(map(str, fault["loc"][1:]))  # after the format version
+    return f"{place}: {fault['msg']}" if place else fault["msg"]

@@ -63,6 +63,5 @@ def _owns_screen() -> bool:
 
 def _summary(batch: MicroBatch) -> str:
     contents = counted(batch.files, "file"), counted(batch.rows, "row"), size(batch.size_bytes)
-    tasks = counted(len(batch.plan.tasks), "task")
     behind = f"{counted(batch.behind.files, 'file')} behind" if batch.behind.files else "up to date"
-    return f"batch {batch.batch_id}: {', '.join(contents)}, {tasks}; snapshot {batch.end.snapshot_id}, {behind}"
+    return f"batch {batch.batch_id}: {', '.join(contents)}; snapshot {batch.end.snapshot_id}, {behind}"
