@@ -4,18 +4,22 @@ Daft's newer `DataSource` runs all tasks on one event loop, queues their batches
 estimate, so that a join would broadcast the largest of tables. Daft pulls an operator's batches on its own threads.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import daft
+import pyarrow as pa
 from daft.daft import PyPartitionField, PyPushdowns, PyRecordBatch, ScanTask
 from daft.io.pushdowns import Pushdowns
 from daft.io.scan import ScanOperator
 
+from pyiceberg_planutil.core.tasks import CombinedFileScanTask
 from pyiceberg_planutil.engines import daft_workers
 from pyiceberg_planutil.engines.daft_filters import translate
 from pyiceberg_planutil.engines.source import Pushdown, Source
+from pyiceberg_planutil.scan.plan import ScanPlan
 
 _NAME = "Iceberg"
+_MANY_CORES = 16
 
 
 class IcebergScanOperator(ScanOperator):
@@ -57,7 +61,7 @@ class IcebergScanOperator(ScanOperator):
     def _row_tasks(self, pushdowns: PyPushdowns) -> Iterator[ScanTask]:
         plan = self._source.plan(self._pushdown(pushdowns), _workers())
         schema = daft_workers.daft_schema(plan.schema)
-        for task in plan.tasks:
+        for task in _tasks_for_runner(plan):
             size = self._source.decoded_bytes(plan, [task])
             yield _scan_task(daft_workers.rows, (plan.reader, task), schema, pushdowns, size)
 
@@ -103,10 +107,20 @@ def _scan_task(
     )
 
 
+def _tasks_for_runner(plan: ScanPlan) -> Sequence[CombinedFileScanTask]:
+    """Daft opens eight tasks at once, and each reads ahead on every core. A small machine has no use for that many."""
+    if _is_on_ray() or pa.cpu_count() >= _MANY_CORES or not plan.tasks:
+        return plan.tasks
+    return [CombinedFileScanTask(tuple(split for task in plan.tasks for split in task.splits))]
+
+
 def _workers() -> int | None:
-    """On the native runner each task uses all the cores, so any tasks are even enough."""
-    if daft.get_or_infer_runner_type() != "ray":
+    if not _is_on_ray():
         return None
-    from pyiceberg_planutil.engines.cluster import cluster_cpus
+    from pyiceberg_planutil.engines.cluster import cluster_cpus  # Daft does not need Ray otherwise.
 
     return cluster_cpus()
+
+
+def _is_on_ray() -> bool:
+    return daft.get_or_infer_runner_type() == "ray"

@@ -6,13 +6,9 @@ import pyarrow as pa
 from daft import Schema
 from daft.daft import PyRecordBatch
 
-from pyiceberg_planutil.core.arguments import MIB
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask
 from pyiceberg_planutil.engines.blocks import empty_batch, joined
 from pyiceberg_planutil.reading.reader import TaskReader
-
-# Daft opens several tasks at once, and each of them reads ahead on several threads.
-_READ_AHEAD = 16 * MIB
 
 
 def daft_schema(schema: pa.Schema) -> Schema:
@@ -22,7 +18,7 @@ def daft_schema(schema: pa.Schema) -> Schema:
 
 
 def rows(reader: TaskReader, task: CombinedFileScanTask) -> Iterator[PyRecordBatch]:
-    return _to_daft(joined(reader.read_splits(task.splits, _READ_AHEAD)), reader.schema)
+    return _to_daft(joined(reader.read(task)), reader.schema)
 
 
 def count(name: str, reader: TaskReader, task: CombinedFileScanTask) -> Iterator[PyRecordBatch]:

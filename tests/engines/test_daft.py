@@ -110,6 +110,16 @@ def test_daft_sees_the_size_of_the_selected_columns(writer, capsys):
     assert "Approx size bytes = 1.00 MiB" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("cores", "tasks"), [(2, 1), (32, 3)])
+def test_only_a_large_machine_reads_several_tasks_at_once(writer, monkeypatch, capsys, cores, tasks):
+    writer.append(numbered(2), numbered(4, 2), numbered(6, 4))
+    monkeypatch.setattr("pyarrow.cpu_count", lambda: cores)
+    frame = read_iceberg(writer.table, open_file_cost="128MB")
+    frame.explain(show_all=True)
+    assert f"Num Scan Tasks = {tasks}" in capsys.readouterr().out
+    assert frame.to_pydict()["id"] == list(range(6))
+
+
 def test_a_task_is_read_no_further_than_it_is_consumed(create, monkeypatch):
     writer = create(schema_of(id="long", text="string"))
     rows = {"id": range(1000), "text": ["x" * 4096] * 1000}
