@@ -35,7 +35,7 @@ class Dialect:
 
 
 def translate(where: iceberg.BooleanExpression, schema: Schema, dialect: Dialect) -> Any:
-    """Keep the suite's meaning where the engines' differs: `NOT IN` keeps nulls, and NaN is not above a number."""
+    """Keep the suite's meaning where an engine's differs: `NOT IN` keeps nulls, NaN is above nothing, -0.0 is 0."""
 
     def visit(node: iceberg.BooleanExpression) -> Any:
         if isinstance(node, iceberg.And | iceberg.Or):
@@ -73,6 +73,8 @@ def _predicate(node: iceberg.BoundPredicate, column: Any, dialect: Dialect) -> A
             return dialect.starts_with(column, node.literal.value)
         case iceberg.BoundNotStartsWith():
             return ~dialect.starts_with(column, node.literal.value)
+        case iceberg.BoundEqualTo() if pa.types.is_floating(arrow_type) and node.literal.value == 0:
+            return column.abs() == 0
         case iceberg.BoundGreaterThan() if pa.types.is_floating(arrow_type):
             return (column > value(node.literal)) & ~column.is_nan()
         case _:
