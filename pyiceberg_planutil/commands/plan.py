@@ -13,7 +13,6 @@ from pyiceberg_planutil.commands.query import parse_filter, parse_names
 from pyiceberg_planutil.commands.tables import load_table
 from pyiceberg_planutil.commands.terminal import flush, show, working, write_lines
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask
-from pyiceberg_planutil.scan.explaining.page import table_name
 from pyiceberg_planutil.scan.explaining.words import listed
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.planner import plan_scan
@@ -55,7 +54,7 @@ def _snapshot_id(table: Table, ref: str | None, snapshot: int | None) -> int | N
 
 
 def _to_json(plan: ScanPlan) -> str:
-    report = plan.report.to_dict() | {"table_name": table_name(plan.report)}
+    report = plan.report.to_dict()
     return json.dumps({"report": report, "tasks": list(map(_task, plan.tasks))})
 
 

@@ -60,8 +60,7 @@ class AvroSource(Source):
             position = numbering.first_rows[bisect_left(numbering.starts, self.request.owned.start)]
         inflated = ((block.rows, inflate(block.data) if names else b"") for block in self._blocks(self.request.owned))
         for run in constrained_batches(inflated, BATCH_BYTES, get_len=lambda block: len(block[1]), strict=False):
-            counts, records = zip(*run, strict=True)
-            rows = sum(counts)
+            rows, records = sum(count for count, _ in run), [block for _, block in run]
             yield from bounded(position, decode(schema, records, rows, names) if names else without_columns(rows))
             position += rows
         if self.request.is_whole_file:

@@ -1,6 +1,6 @@
 """Which columns and rows a reader gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,7 @@ from pyiceberg_planutil.reading.projection import Constants
 
 FILE_COLUMN = NestedField(2147483646, "_file", StringType(), required=True)
 POSITION_COLUMN = NestedField(2147483645, "_pos", LongType(), required=True)
+_METADATA_IDS = (FILE_COLUMN.field_id, POSITION_COLUMN.field_id)
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class Selection:
     @classmethod
     def of(cls, metadata: TableMetadata, schema: Schema, selected: Schema, row_filter: Filter) -> "Selection":
         return cls(
-            fields=tuple(field for field in selected.fields if field not in (FILE_COLUMN, POSITION_COLUMN)),
-            metadata_fields=tuple(field for field in selected.fields if field in (FILE_COLUMN, POSITION_COLUMN)),
+            fields=tuple(field for field in selected.fields if field.field_id not in _METADATA_IDS),
+            metadata_fields=tuple(field for field in selected.fields if field.field_id in _METADATA_IDS),
             row_filter=row_filter,
             columns=known_columns(schema, metadata),
             identity_partitions={
@@ -67,7 +68,7 @@ class Selection:
     def filtered_fields(self) -> Sequence[NestedField]:
         return [*self.fields, *self.filter_keys.fields]
 
-    def keys(self, field_ids: Any) -> Keys:
+    def keys(self, field_ids: Iterable[int]) -> Keys:
         field_ids = tuple(field_ids)
         if field_ids not in self._keys:
             self._keys[field_ids] = Keys(field_ids, self.columns)

@@ -15,6 +15,7 @@ from pyiceberg.table.snapshots import Operation
 from pyiceberg_planutil import pyiceberg_internals
 from pyiceberg_planutil.core.arranging import Weigh, arrange
 from pyiceberg_planutil.core.collector import collector_paused
+from pyiceberg_planutil.files.faults import redact
 from pyiceberg_planutil.filters.predicates import checked_fields
 from pyiceberg_planutil.manifests.appends import WrittenManifests
 from pyiceberg_planutil.manifests.entries import SCAN_CACHE, EntryCache
@@ -80,7 +81,8 @@ class Planner:
         self.request = request = ScanRequest.of(scan)
         self.settings = resolve(arguments, scan.options, request.metadata.properties)
         self.reader = TaskReader.for_request(request)
-        self._table_name = ".".join(getattr(scan, "table_identifier", None) or ()) or None
+        name = ".".join(getattr(scan, "table_identifier", None) or ())
+        self._table_name = redact(name.removeprefix("static-table."), {}) or None  # a static table's is its location
         rules = self.settings.rules
         read_fields = frozenset([*index_by_id(request.selected), *checked_fields(request.row_filter.whole)])
         self.finder = FileFinder(

@@ -5,7 +5,6 @@ from typing import Any, Literal, NamedTuple
 
 from pyiceberg.expressions import AlwaysTrue
 
-from pyiceberg_planutil.files.faults import redact
 from pyiceberg_planutil.scan.explaining.expressions import describe_filter
 from pyiceberg_planutil.scan.explaining.facts import Balance, Facts
 from pyiceberg_planutil.scan.explaining.findings import Finding, find
@@ -50,18 +49,13 @@ def write_page(facts: Facts) -> Page:
     charts = [_funnel(facts)] if facts.candidate_files else []
     charts += [_histogram(facts), _balance(facts)] if facts.tasks else []
     return Page(
-        title=printable(table_name(report) or "Scan"),
+        title=printable(report.table_name or "Scan"),
         summary=_summary(report),
         details={name: printable(text) for name, text in _details(facts).items() if text},
         charts=charts,
         findings=[Finding(*map(printable, finding)) for finding in find(facts)],
         verdict="No fault found in the table's layout." if facts.tasks else "There is nothing to read.",
     )
-
-
-def table_name(report: ScanReport) -> str | None:
-    """A table without a catalog goes by the location of its metadata file, which may hold a credential."""
-    return report.table_name and redact(report.table_name.removeprefix("static-table."), {})
 
 
 def _summary(report: ScanReport) -> str:
