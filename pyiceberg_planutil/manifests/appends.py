@@ -19,7 +19,7 @@ class WrittenManifests:
 
     def by(self, snapshot: Snapshot) -> list[Manifest]:
         """Return the manifests in the order of the snapshot's own list."""
-        if snapshot.snapshot_id in self._proven:
+        if snapshot is not self._line[-1] and snapshot.snapshot_id in self._proven:
             return self._proven[snapshot.snapshot_id]
         manifests = read_manifest_list(self._table, snapshot)
         return [manifest for manifest in manifests if manifest.is_data and manifest.snapshot_id == snapshot.snapshot_id]
@@ -38,7 +38,7 @@ def _proven_by_last_list(table: TableView, line: Sequence[Snapshot]) -> dict[int
     """
     manifests = [manifest for manifest in read_manifest_list(table, line[-1]) if manifest.is_data]
     by_writer = map_reduce(manifests, lambda manifest: manifest.snapshot_id)
-    proven = {line[-1].snapshot_id: by_writer.get(line[-1].snapshot_id, [])}
+    proven: dict[int, list[Manifest]] = {}
     if any(manifest.live_files is None for manifest in manifests):
         return proven
 
@@ -47,6 +47,6 @@ def _proven_by_last_list(table: TableView, line: Sequence[Snapshot]) -> dict[int
         own = [manifest for manifest in by_writer.get(snapshot.snapshot_id, ()) if manifest.live_files]
         complete = total == summary_count(snapshot, "total-data-files")
         if complete and len(own) == 1 and own[0].added == summary_count(snapshot, "added-data-files"):
-            proven.setdefault(snapshot.snapshot_id, own)
+            proven[snapshot.snapshot_id] = own
         total -= sum(manifest.live_files or 0 for manifest in own)
     return proven

@@ -32,6 +32,7 @@ class Checkpoint:
         """Open a checkpoint, or create it at `initial()`, and take it over from any consumer that has it."""
         self._directory = directory
         self._lock = Lock()
+        self._beyond_pending: Place | None = None
         names = directory.names()
         # A first look, so that a consumer that cannot start does not stop one that is running.
         state = self._load(names, table_uuid, branch) or State(table_uuid, branch, initial())
@@ -55,6 +56,7 @@ class Checkpoint:
                 self._check_rank()
             elif len(state.pending) < MAX_PENDING:
                 self._save(replace(state, pending=(*state.pending, planned)))
+                self._beyond_pending = None
             else:
                 raise CheckpointError(f"{MAX_PENDING} batches are uncommitted: call commit() on each, in order")
 
@@ -65,12 +67,15 @@ class Checkpoint:
                 raise CheckpointError(f"Commit batches in order: batch {state.next_batch_id} comes before {batch_id}")
             if batch_id == state.next_batch_id:
                 done, *rest = state.pending
-                self._save(replace(state, committed=done.end, next_batch_id=batch_id + 1, pending=tuple(rest)))
+                place = done.end if rest else self._beyond_pending or done.end
+                self._save(replace(state, committed=place, next_batch_id=batch_id + 1, pending=tuple(rest)))
 
     def skip_to(self, place: Place) -> None:
         """Move past snapshots that have nothing to read, so that their expiry is no gap."""
         with self._lock:
-            if not self.state.pending and place != self.state.committed:
+            if self.state.pending:
+                self._beyond_pending = place
+            elif place != self.state.committed:
                 self._save(replace(self.state, committed=place))
 
     def _save(self, state: State) -> None:
@@ -79,7 +84,10 @@ class Checkpoint:
         self.state = state
 
     def _check_rank(self) -> None:
-        if any(rank > self._rank for rank in _ranks(self._directory.names()).values()):
+        higher = [name for name, rank in _ranks(self._directory.names()).items() if rank > self._rank]
+        if any(name.endswith(".json") for name in higher):
+            self._directory.delete(f"{self._rank}.json")  # or it would take the newer state's place if that were lost
+        if higher:
             raise CheckpointError(
                 f"Another consumer has opened the checkpoint {self._directory.label}; this one must stop"
             )

@@ -1,48 +1,50 @@
 """Keeping up with a table in its catalog, through passing faults."""
 
-import logging
 from collections.abc import Callable, Container
 from copy import copy
-from threading import Event, RLock
+from threading import RLock
+from time import monotonic
 from typing import TypeVar
 
-import tenacity
-from pyiceberg.exceptions import NoSuchTableError, ServerError, ServiceUnavailableError
+from pyiceberg.exceptions import NoSuchTableError
 from pyiceberg.table import StaticTable, Table
 from pyiceberg.table.snapshots import Operation
 
 from pyiceberg_planutil import pyiceberg_internals
-from pyiceberg_planutil.errors import HistoryError, UnreadableFileError
+from pyiceberg_planutil.errors import HistoryError
 from pyiceberg_planutil.files.faults import without_secrets
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.scan.planner import Planner
+from pyiceberg_planutil.streaming.pacing import Latch
+from pyiceberg_planutil.streaming.retries import retrying
 from pyiceberg_planutil.streaming.timeline import Timeline
 
 T = TypeVar("T")
 
-ATTEMPTS = 5
-
-logger = logging.getLogger(__name__)
+_QUICK_REFRESH = 0.05
+_LONGEST_PAUSE = 60
 
 
 class Follower:
     """The newest version of a table that a stream has seen. The user's own `Table` is never changed."""
 
-    def __init__(self, table: Table, branch: str, skipped: Container[Operation], planner: Planner, closed: Event):
+    def __init__(self, table: Table, branch: str, skipped: Container[Operation], planner: Planner, closed: Latch):
         self._table = copy(table)
         self._branch = branch
         self._skipped = skipped
         self._planner = planner
         self._lock = RLock()
         self.timeline = self._new_timeline()
-        self._retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_may_pass),
-            stop=tenacity.stop_after_attempt(ATTEMPTS) | tenacity.stop_when_event_set(closed),
-            wait=tenacity.wait_exponential(0.1),
-            sleep=tenacity.sleep_using_event(closed),
-            before_sleep=tenacity.before_sleep_log(logger, logging.WARNING),
-            reraise=True,
-        )
+        self._retrying = retrying(closed)
+        self._refreshed_at, self._refresh_seconds = monotonic(), 0.0
+
+    def is_due(self, eagerly: bool) -> bool:
+        """Tell whether to refresh although there is enough to read, to notice rollbacks and renew credentials.
+
+        Loading a long history is slow, so even an eager stream gives it no more than a tenth of its time.
+        """
+        pause = 10 * (self._refresh_seconds - _QUICK_REFRESH) if eagerly else _LONGEST_PAUSE
+        return monotonic() - self._refreshed_at >= min(pause, _LONGEST_PAUSE)
 
     def ask(self, question: Callable[[Timeline], T], refresh: bool) -> T:
         """Answer a question about the table. A retry refreshes it: credentials or snapshots may have expired."""
@@ -53,7 +55,9 @@ class Follower:
             attempts += 1
             with self._lock:
                 if refresh or attempts > 1:
+                    started = monotonic()
                     self._refresh()
+                    self._refreshed_at, self._refresh_seconds = monotonic(), monotonic() - started
                 return question(self.timeline)
 
         return self._retrying(attempt)
@@ -82,9 +86,3 @@ class Follower:
     def _new_timeline(self) -> Timeline:
         view = TableView(self._table.metadata, self._table.io)
         return Timeline(view, self._branch, self._skipped, self._planner.finder)
-
-
-def _may_pass(error: BaseException) -> bool:
-    cause = error.__cause__ if isinstance(error, UnreadableFileError) else error
-    is_database_fault = type(cause).__name__ == "OperationalError"  # SQLAlchemy is optional
-    return is_database_fault or isinstance(cause, OSError | ServerError | ServiceUnavailableError)

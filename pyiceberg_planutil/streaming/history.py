@@ -1,6 +1,6 @@
 """A branch's line of snapshots, and where a stream stands in it. Nothing here does I/O."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -37,11 +37,19 @@ def operation(snapshot: Snapshot) -> Operation:
 class History:
     """The unexpired ancestors of a branch's head, oldest first. Only their parent links order them."""
 
-    def __init__(self, line: Sequence[Snapshot], kept: Mapping[int, Snapshot], skipped: Container[Operation]) -> None:
+    def __init__(
+        self,
+        line: Sequence[Snapshot],
+        kept: Mapping[int, Snapshot],
+        skipped: Container[Operation],
+        writers: Callable[[], Container[int]],
+    ) -> None:
+        """`writers` gives the ids of the snapshots that wrote the oldest snapshot's manifests."""
         self.line = line
         self.indexes = {snapshot.snapshot_id: index for index, snapshot in enumerate(line)}
         self._kept = kept
         self._skipped = skipped
+        self._writers = writers
 
     def locate(self, place: Place) -> int:
         """Return the index of the first snapshot that can hold files after a place."""
@@ -51,11 +59,15 @@ class History:
         if snapshot_id in self.indexes:
             return self.indexes[snapshot_id]
         kept = self._kept.get(snapshot_id)
-        if kept is None and place.finished and self.line and _follows(self.line[0], place):
+        if kept is None and place.finished and self.line and self._oldest_follows(place):
             return 0
-        if kept is None or (self.line and _has_past(self.line[0]) and kept.timestamp_ms < self.line[0].timestamp_ms):
-            which = f"Snapshot {snapshot_id} has" if kept is None else f"The snapshots after {snapshot_id} have"
-            raise HistoryError(f"{which} expired, and the stream may not have read all their rows. {_HOW_TO_RESTART}")
+        if kept is None or (self.line and self._has_expired_past and kept.timestamp_ms < self.line[0].timestamp_ms):
+            gone = (
+                f"Snapshot {snapshot_id} has expired, or was never in this version of the table."
+                if kept is None
+                else f"The snapshots after {snapshot_id} have expired."
+            )
+            raise HistoryError(f"{gone} The stream may have missed rows. {_HOW_TO_RESTART}")
         raise HistoryError(
             f"Snapshot {snapshot_id} is not an ancestor of the branch's head: there was a rollback, or it is on another"
             f" branch. Rows that the stream delivered may no longer be in the table. {_HOW_TO_RESTART}"
@@ -80,12 +92,29 @@ class History:
     def _first_since(self, time_ms: int | None) -> int:
         reached = (index for index, s in enumerate(self.line) if time_ms is None or s.timestamp_ms >= time_ms)
         index = next(reached, len(self.line))
-        if index == 0 and self.line and _has_past(self.line[0]) and self.line[0].timestamp_ms != time_ms:
+        if index == 0 and self.line and self._has_expired_past and self.line[0].timestamp_ms != time_ms:
             raise HistoryError(
                 f"The snapshots before {self.line[0].snapshot_id} have expired, and some may be after the stream's"
                 f' start. {_HOW_TO_RESTART} start="earliest" reads the appends that are left.'
             )
         return index
+
+    # When pyiceberg expires a snapshot it also erases the child's link to it, so these two look for other evidence.
+
+    def _oldest_follows(self, place: Place) -> bool:
+        oldest, snapshot_id = self.line[0], place.offset.snapshot_id
+        if oldest.parent_snapshot_id is not None:
+            return oldest.parent_snapshot_id == snapshot_id
+        # No commit lies between the two, and one builds on the other.
+        is_next = place.sequence_number > 0 and oldest.sequence_number == place.sequence_number + 1
+        return is_next and snapshot_id in self._writers()
+
+    @cached_property
+    def _has_expired_past(self) -> bool:
+        oldest, number = self.line[0], self.line[0].sequence_number or 0
+        total, added, deleted = (summary_count(oldest, f"{n}-data-files") or 0 for n in ("total", "added", "deleted"))
+        earlier = sum((snapshot.sequence_number or 0) < number for snapshot in self._kept.values())
+        return oldest.parent_snapshot_id is not None or total + deleted > added or earlier < number - 1
 
 
 def blocked_error(snapshot: Snapshot) -> HistoryError:
@@ -94,17 +123,3 @@ def blocked_error(snapshot: Snapshot) -> HistoryError:
         f"Snapshot {snapshot.snapshot_id} is of type {kind.value}, which a stream of appends cannot show."
         f" Pass {_OPTIONS[kind]}=True to skip such snapshots."
     )
-
-
-# When pyiceberg expires a snapshot it also erases the child's link to it, so these two look for other evidence too.
-
-
-def _follows(snapshot: Snapshot, place: Place) -> bool:
-    if snapshot.parent_snapshot_id is not None:
-        return snapshot.parent_snapshot_id == place.offset.snapshot_id
-    return place.sequence_number > 0 and snapshot.sequence_number == place.sequence_number + 1
-
-
-def _has_past(snapshot: Snapshot) -> bool:
-    total, added, deleted = (summary_count(snapshot, f"{n}-data-files") or 0 for n in ("total", "added", "deleted"))
-    return snapshot.parent_snapshot_id is not None or total + deleted > added

@@ -4,7 +4,8 @@ import os
 from collections.abc import Generator, Sequence
 from datetime import timedelta
 from functools import partial
-from threading import TIMEOUT_MAX, Event
+from itertools import compress
+from threading import TIMEOUT_MAX
 from time import perf_counter
 from typing import TYPE_CHECKING
 from weakref import WeakSet
@@ -24,6 +25,7 @@ from pyiceberg_planutil.streaming.checkpoint import Checkpoint
 from pyiceberg_planutil.streaming.directory import Directory
 from pyiceberg_planutil.streaming.following import Follower
 from pyiceberg_planutil.streaming.offsets import NO_LIMIT, Place, ReadLimit, StreamingOffset
+from pyiceberg_planutil.streaming.pacing import Latch
 from pyiceberg_planutil.streaming.start import Start, first_place, not_before_ms, parse_start
 from pyiceberg_planutil.streaming.state import State
 from pyiceberg_planutil.streaming.stream import Stream
@@ -72,9 +74,9 @@ class MicroBatchPlanner:
             row_filter, (selected_fields,) if isinstance(selected_fields, str) else tuple(selected_fields)
         )
         self._planner = Planner(scan, settings, PASSING_CACHE)
-        self._closed = Event()
+        self._closed = Latch()
         self._streams: WeakSet[Stream] = WeakSet()
-        skipped = [Operation.DELETE] * skip_deletes + [Operation.OVERWRITE] * skip_overwrites
+        skipped = list(compress([Operation.DELETE, Operation.OVERWRITE], [skip_deletes, skip_overwrites]))
         self._follower = Follower(table, self._branch, skipped, self._planner, self._closed)
         self._as_given: Timeline | None = self._follower.timeline if self._start == "latest" else None
         self._initial: Place | None = None
@@ -114,14 +116,14 @@ class MicroBatchPlanner:
             checkpoint: A directory or an object-store URI in which to keep progress. It wins over `start`.
         """
         limit, interval = _checked_limit(limit), _checked_interval(every)
-        if self._closed.is_set():
+        if self._closed.is_set:
             raise ValueError("The planner is closed")
         table = self._follower.ask(lambda timeline: timeline.table, refresh=True)
         identity, store = (str(table.metadata.table_uuid), self._branch), None
         if checkpoint is not None:
-            store = Checkpoint(
-                Directory(checkpoint, table.io.properties), *identity, partial(self._initial_place, False)
-            )
+            directory = Directory(checkpoint, table.io.properties, self._closed)
+            store = Checkpoint(directory, *identity, initial=partial(self._initial_place, refresh=False))
+            self._follower.ask(lambda _: None, refresh=True)  # its last consumer may have seen a newer table
         state = store.state if store else State(*identity, self._initial_place(refresh=False))
         stream = Stream(self._follower, self._planner, limit, interval, state, store, self._follower.timeline.head)
         self._streams.add(stream)

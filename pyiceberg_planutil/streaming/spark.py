@@ -7,6 +7,7 @@ from pyiceberg_planutil.core.arguments import whole_number
 from pyiceberg_planutil.errors import CheckpointError
 from pyiceberg_planutil.streaming.directory import Directory
 from pyiceberg_planutil.streaming.offsets import StreamingOffset
+from pyiceberg_planutil.streaming.pacing import Latch
 
 _NO_OFFSET = "-"
 
@@ -15,7 +16,7 @@ def committed_offset(
     location: str | os.PathLike[str], source: int | None, properties: Mapping[str, str]
 ) -> StreamingOffset:
     """Return a source's end offset in the newest committed batch, or its initial offset if there is none."""
-    directory = Directory(location, properties)
+    directory = Directory(location, properties, Latch())
     sources = [name for name in directory.names("sources") if name.isdecimal()]
     commits, planned = ([int(n) for n in directory.names(log) if n.isdecimal()] for log in ("commits", "offsets"))
     if not commits and not sources:

@@ -1,5 +1,6 @@
 """Where a new stream starts."""
 
+import re
 from datetime import datetime, timedelta, timezone
 from typing import Literal, TypeAlias
 
@@ -25,7 +26,7 @@ def parse_start(start: Start | str) -> Start:
             return StreamingOffset.from_json(text)
         try:
             # A bare number would be taken for a time, though it may as well be a snapshot id.
-            start = TypeAdapter(datetime).validate_python(None if text.isdecimal() else text)
+            start = TypeAdapter(datetime).validate_python(text if re.match(r"\d{4}-", text) else None)
         except ValidationError:
             raise ValueError(f"start must be {_CHOICES}, or a time like 2025-01-31T09:00:00Z: {start!r}") from None
     if not isinstance(start, datetime | StreamingOffset):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from threading import Event
 from time import perf_counter
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from pyiceberg_planutil.streaming.batch import MicroBatch
 from pyiceberg_planutil.streaming.checkpoint import Checkpoint
 from pyiceberg_planutil.streaming.following import Follower
 from pyiceberg_planutil.streaming.offsets import Place, ReadLimit
-from pyiceberg_planutil.streaming.pacing import Prefetcher, Trigger
+from pyiceberg_planutil.streaming.pacing import Latch, Prefetcher, Trigger
 from pyiceberg_planutil.streaming.state import Range, State
 from pyiceberg_planutil.streaming.timeline import Timeline
 
@@ -22,6 +21,7 @@ class Step(NamedTuple):
 
     range: Range
     batch: MicroBatch | None
+    is_full: bool = False
 
     @property
     def files(self) -> int:
@@ -40,13 +40,18 @@ class Stream:
     """The snapshot at which to stop if there is no `every`."""
     _prefetcher: Prefetcher[Step] | None = field(default=None, init=False)
 
-    def batches(self, closed: Event, prefetch: bool) -> Generator[MicroBatch, None, None]:
+    def batches(self, closed: Latch, prefetch: bool) -> Generator[MicroBatch, None, None]:
         trigger, steps, idle = Trigger(self.every or 0, closed), self._steps(), False
         ahead = self._prefetcher = Prefetcher(self._steps, lambda step: step.files) if prefetch else None
         try:
             while trigger.wait(idle):
-                step = ahead.take(next_request=trigger.due) if ahead else next(steps, None)
-                if step is None or closed.is_set():
+                try:
+                    step = ahead.take() if ahead else next(steps, None)
+                except Exception:
+                    if closed.is_set:  # closing cuts retries short
+                        return
+                    raise
+                if step is None or closed.is_set:
                     return
                 idle = step.batch is None and self.every is not None
                 if step.batch:
@@ -69,28 +74,29 @@ class Stream:
             yield self.follower.ask(partial(self._plan, batch_id, pending, perf_counter()), refresh=False)
             place, batch_id = pending.end, batch_id + 1
         while True:
-            # A full batch is the same whenever it is planned. Any other must take in what arrives until its trigger.
-            if hold and polling and not self.follower.ask(partial(self._next_end, place), refresh=False)[1]:
-                hold()
-            step = self.follower.ask(partial(self._next_step, batch_id, place, perf_counter()), refresh=polling)
+            step = self._step(batch_id, place, refreshed := self.follower.is_due(eagerly=polling))
+            # A full batch is the same whenever it is planned. Any other must take in all that has arrived by the time
+            # it is asked for; planning it early has still put most of its manifests at hand.
+            if polling and not step.is_full and (hold or not refreshed):
+                if hold:
+                    hold()
+                step = self._step(batch_id, place, refresh=True)
             yield step
             if not step.batch and not polling:
                 return
             place, batch_id = step.range.end, batch_id + bool(step.batch)
 
-    def _last_snapshot(self, timeline: Timeline) -> int | None:
-        return self.until if self.every is None else timeline.head
+    def _step(self, batch_id: int, start: Place, refresh: bool) -> Step:
+        started = perf_counter()
 
-    def _next_end(self, start: Place, timeline: Timeline) -> tuple[Place | None, bool]:
-        return timeline.next_end(start, self.limit, self._last_snapshot(timeline))
+        def step(timeline: Timeline) -> Step:
+            until = self.until if self.every is None else timeline.head
+            end, is_full = timeline.next_end(start, self.limit, until)
+            if end is None:
+                return Step(Range(start, timeline.caught_up(start, until)), None)
+            return self._plan(batch_id, Range(start, end), started, timeline)._replace(is_full=is_full)
 
-    def _next_step(self, batch_id: int, start: Place, started: float, timeline: Timeline) -> Step:
-        if end := self._next_end(start, timeline)[0]:
-            return self._plan(batch_id, Range(start, end), started, timeline)
-        last = self._last_snapshot(timeline)
-        if last is None or last == start.offset.snapshot_id or start.not_before_ms is not None:
-            return Step(Range(start, start), None)
-        return Step(Range(start, timeline.end_of(last)), None)
+        return self.follower.ask(step, refresh)
 
     def _plan(self, batch_id: int, planned: Range, started: float, timeline: Timeline) -> Step:
         start, end = planned.start.offset, planned.end.offset

@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from math import inf
 
+from cachetools import LRUCache
 from more_itertools import first, last
 from pyiceberg.table.snapshots import Operation, Snapshot
 
@@ -29,12 +30,13 @@ class Timeline:
     def __init__(self, table: TableView, branch: str, skipped: Container[Operation], finder: FileFinder) -> None:
         self.table = table
         ref = table.metadata.refs.get(branch)
-        self.history = History(table.ancestry(ref.snapshot_id if ref else None), table.snapshots, skipped)
+        line = table.ancestry(ref.snapshot_id if ref else None)
+        self._manifests = manifests = lru_cache(maxsize=1)(lambda index: read_manifest_list(table, line[index]))
+        self.history = History(line, table.snapshots, skipped, lambda: {m.snapshot_id for m in manifests(0)})
         self._finder = finder
-        self._written = WrittenManifests(table, self.history.line)
+        self._written = WrittenManifests(table, line)
         self._decoded = range(0)
-        self._runs = lru_cache(maxsize=256)(self._number)
-        self._manifests = lru_cache(maxsize=1)(lambda index: read_manifest_list(table, self.history.line[index]))
+        self._numbered: LRUCache[tuple[int, bool], list[Run]] = LRUCache(maxsize=256)
 
     @property
     def head(self) -> int | None:
@@ -54,6 +56,12 @@ class Timeline:
         all_files = operation(self.history.line[index]) != Operation.APPEND
         runs = self._runs(index, all_files)
         return self.place(runs[-1].end if runs else StreamingOffset(snapshot_id, 0, all_files))
+
+    def caught_up(self, start: Place, until: int | None) -> Place:
+        """Return the furthest place that equals `start`, given that there is nothing to read up to `until`."""
+        if until is None or until == start.offset.snapshot_id or start.not_before_ms is not None:
+            return start
+        return self.end_of(until) if self._index(until) >= self.history.locate(start) else start
 
     def next_end(self, start: Place, limit: ReadLimit, until: int | None) -> tuple[Place | None, bool]:
         """Return where the batch from `start` ends, not past snapshot `until`, and whether it reaches the limit."""
@@ -124,6 +132,11 @@ class Timeline:
         if self.history.line[index].snapshot_id != offset.snapshot_id:
             return self._runs(index, False)
         return clip(self._runs(index, offset.scan_all_files), start=offset.position)
+
+    def _runs(self, index: int, all_files: bool) -> list[Run]:
+        if (index, all_files) not in self._numbered:
+            self._numbered[index, all_files] = self._number(index, all_files)
+        return self._numbered[index, all_files]
 
     def _number(self, index: int, all_files: bool) -> list[Run]:
         snapshot = self.history.line[index]

@@ -1,5 +1,6 @@
 import json
 from contextlib import suppress
+from pathlib import Path
 from uuid import UUID
 
 import pytest
@@ -105,6 +106,29 @@ def test_a_commit_that_races_a_takeover_is_either_seen_or_refused(writer, resume
     assert drain(resume()) in ([[[2]]] if committed else [[[2]], [[1], [2]]])
 
 
+def test_a_consumer_sees_what_its_predecessor_committed_during_the_takeover(writer, resume, monkeypatch):
+    append(writer, 1)
+    drain(resume())
+    names = Directory.names
+
+    def after_more_progress(directory):
+        monkeypatch.undo()
+        append(writer, 2)
+        drain(resume())
+        return names(directory)
+
+    monkeypatch.setattr(Directory, "names", after_more_progress)
+    assert drain(resume()) == []
+    append(writer, 3)
+    assert drain(resume()) == [[3]]
+
+
+@pytest.mark.parametrize("location", [Path("s3://lake/checkpoint"), "s3://lake/checkpoint#1", "file://elsewhere/a"])
+def test_a_location_that_would_be_misread_is_refused(writer, location):
+    with pytest.raises(ValueError, match="A checkpoint"):
+        MicroBatchPlanner(writer.table).batches(checkpoint=location)
+
+
 def test_a_checkpoint_is_bound_to_its_table_and_branch(writer, resume, create, folder):
     append(writer, 1, branch="main")
     append(writer, 2, branch="audit")
@@ -182,11 +206,29 @@ class TestExpiryOfTheCheckpointsOwnSnapshot:
     def test_also_across_a_compaction(self, writer, resume, keep_links):
         own = append(writer, 1, 2)
         drain(resume())
-        compaction = compact(writer)
-        assert drain(resume()) == []
+        append(writer, 0)
+        middle, compaction = writer.table.current_snapshot(), compact(writer)
+        assert drain(list(resume())) == [[0]]
         append(writer, 3)
-        expire(writer, own, compaction, keep_links=keep_links)
+        expire(writer, own, middle, compaction, keep_links=keep_links)
         assert drain(resume()) == [[3]]
+
+    def test_a_rollback_is_not_hidden(self, writer, resume, keep_links):
+        first, own = append(writer, 1), append(writer, 2)
+        drain(resume())
+        writer.table.manage_snapshots().rollback_to_snapshot(first.snapshot_id).commit()
+        append(writer, 3)
+        expire(writer, first, own, keep_links=keep_links)
+        with pytest.raises(HistoryError, match="expired"):
+            drain(resume())
+
+    def test_a_stream_that_began_on_an_empty_table_is_stopped(self, writer, resume, keep_links):
+        drain(resume())
+        gone = [append(writer, 1), writer.delete(*writer.live_files())]
+        append(writer, 3)
+        expire(writer, *gone, keep_links=keep_links)
+        with pytest.raises(HistoryError, match="expired"):
+            drain(resume())
 
     def test_a_stream_that_had_not_is_stopped(self, writer, resume, keep_links):
         own = append(writer, 1, 2)

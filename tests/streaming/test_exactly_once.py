@@ -76,7 +76,8 @@ class Stream(RuleBasedStateMachine):
     @rule(keep_links=st.booleans())
     def expire_the_oldest(self, keep_links):
         oldest = self.writer.table.snapshots()[0]
-        self.may_have_gap |= self.read_to is None or oldest.sequence_number > self.read_to.sequence_number
+        unread = self.read_to is None or oldest.sequence_number > self.read_to.sequence_number
+        self.may_have_gap |= unread or (not keep_links and oldest.snapshot_id == self.read_to.snapshot_id)
         expire(self.writer, oldest, keep_links=keep_links)
 
     @rule(limit=limits, most=st.integers(1, 3), commit_last=st.booleans(), prefetch=st.booleans())

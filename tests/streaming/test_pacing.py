@@ -4,12 +4,14 @@ import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from unittest.mock import Mock
 
 import pytest
+from pyiceberg.exceptions import RESTError, TooManyRequestsError
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, UnreadableFileError
-from pyiceberg_planutil.streaming import following, pacing
+from pyiceberg_planutil.streaming import pacing, retries
 from tests.streaming.support import append, compact, drain, ids
 
 ONE_FILE = ReadLimit(max_files=1)
@@ -43,7 +45,7 @@ def fail_reads(monkeypatch):
         monkeypatch.setattr(PyArrowFileIO, "new_input", new_input)
         return failures
 
-    monkeypatch.setattr(following, "ATTEMPTS", 3)
+    monkeypatch.setattr(retries, "ATTEMPTS", 3)
     return arm
 
 
@@ -97,6 +99,25 @@ def test_prefetched_batches_equal_the_synchronous_ones(writer, every):
     assert batches(prefetch=True) == batches(prefetch=False)
 
 
+@both_ways
+def test_a_batch_below_the_limit_takes_all_that_came_before_it_was_asked_for(writer, prefetch):
+    append(writer, 0)
+    with MicroBatchPlanner(writer.table, prefetch=prefetch) as planner:
+        batches = planner.batches(ReadLimit(max_files=9), every=0)
+        next(batches)
+        for number in (1, 2, 3):
+            append(writer, number)
+        assert ids(next(batches).plan) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("error", [TooManyRequestsError("slow down"), RESTError("RESTError 408: timeout"), OSError()])
+def test_a_passing_catalog_error_is_retried(writer, catalog, monkeypatch, error):
+    planner = MicroBatchPlanner(writer.table)
+    append(writer, 1)
+    monkeypatch.setattr(catalog, "load_table", Mock(side_effect=[error, writer.table]))
+    assert drain(planner.batches()) == [[1]]
+
+
 @pytest.mark.parametrize(("files", "ahead"), [(1, pacing.MAX_BATCHES_AHEAD), (pacing.MAX_FILES_AHEAD, 1)])
 def test_prefetching_is_bounded(files, ahead):
     taken, overrun, filled = [], [], threading.Semaphore(0)
@@ -112,7 +133,7 @@ def test_prefetching_is_bounded(files, ahead):
         filled.acquire()
     for _ in range(20):
         taken.append(None)
-        taken[-1] = prefetcher.take(0)
+        taken[-1] = prefetcher.take()
     prefetcher.close()
     assert taken == list(range(1, 21))
     assert max(overrun) == ahead - 1

@@ -201,7 +201,7 @@ class TestStarts:
         assert read(writer, start=start) == [[3]]
         assert drain(MicroBatchPlanner(writer.table).batches(checkpoint=tmp_path / "c")) == [[3]]
 
-    @pytest.mark.parametrize("start", [datetime(2020, 1, 1), "2020-01-01", "01/02/2020", "soon", "12345"])
+    @pytest.mark.parametrize("start", [datetime(2020, 1, 1), "2020-01-01", "01/02/2020", "soon", "12345", "2025.01"])
     def test_an_ambiguous_start_is_refused(self, writer, start):
         with pytest.raises(ValueError, match="start must"):
             MicroBatchPlanner(writer.table, start=start)
