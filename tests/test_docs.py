@@ -19,7 +19,9 @@ def code_in(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if code_in(p) and p.stem not in ("engines", "conformance")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if code_in(p) and p.stem not in ("engines", "conformance")], ids=lambda page: page.name
+)
 def test_the_code_runs(page, create, tmp_path, monkeypatch):
     """The pages left out need a cluster or Spark, and run with those tests."""
     writer = create(schema_of(id="long", day="int", kind="string", text="string"), partition_by=["day"])

@@ -11,7 +11,7 @@ from pyiceberg_planutil.core.files import PlannedFile
 from pyiceberg_planutil.core.packing import PackingIterator
 from pyiceberg_planutil.core.pieces import combine, weigh_by_file
 from pyiceberg_planutil.core.ranges import check_plan_size
-from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit
+from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit, checked_splits
 
 DEFAULT_SPLIT_SIZE = 128 * MIB
 DEFAULT_LOOKBACK = 10
@@ -26,7 +26,7 @@ def split_task(task: FileScanTask, split_size: int | str) -> list[FileSplit]:
 
 def merge_splits(splits: Iterable[FileSplit]) -> list[FileSplit]:
     """Join list neighbours that are contiguous in one file."""
-    return list(combine(splits).splits)
+    return list(combine(checked_splits(splits)).splits)
 
 
 def iter_scan_tasks(

@@ -1,6 +1,6 @@
 """The units of work that planning produces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -70,6 +70,14 @@ class FileSplit(_SplitFields):
 
 new_split: Callable[[tuple[PlannedFile, int, int, int]], FileSplit] = partial(tuple.__new__, FileSplit)
 """Make a split of its fields, unchecked. A plan makes millions."""
+
+
+def checked_splits(splits: Iterable[FileSplit]) -> list[FileSplit]:
+    splits = list(splits)
+    for split in splits:
+        if not isinstance(split, FileSplit):
+            raise TypeError(f"Expected a FileSplit or a CombinedFileScanTask of them, got {type(split).__name__}")
+    return splits
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -1,11 +1,13 @@
 """Process-wide caches of what was read from files that never change."""
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from threading import Condition
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from cachetools import LRUCache, cached
+
+from pyiceberg_planutil.files.threads import map_in_order
 
 T = TypeVar("T")
 
@@ -32,6 +34,16 @@ class Cache(Generic[T]):
         """Return the value for `key`. If it is missing, one caller loads it while the others wait."""
         value: T = self._once(key, load)
         return value
+
+    def get_all(self, loads: Mapping[Any, Callable[[], T]], threads: int) -> list[T]:
+        """Return the value for each key, loading those that are missing on up to `threads` threads."""
+        values = {key: value for key in loads if (value := self.peek(key)) is not None}
+        missing = [key for key in loads if key not in values]
+        values |= zip(missing, map_in_order(lambda key: self.get(key, loads[key]), missing, threads), strict=True)
+        return [values[key] for key in loads]
+
+    def put(self, key: Hashable, value: T) -> None:
+        self.get(key, lambda: value)
 
     def peek(self, key: Hashable) -> T | None:
         with self._lock:

@@ -61,7 +61,9 @@ def _read(path: str, columns: list[str], rows: int) -> pa.RecordBatch:
 
     config = datafusion.SessionConfig().with_target_partitions(1).with_batch_size(rows)
     try:
-        frame = datafusion.SessionContext(config).read_avro(path).select(*(f'"{name}"' for name in columns))
+        frame = (
+            datafusion.SessionContext(config).read_avro(Path(path).as_uri()).select(*(f'"{name}"' for name in columns))
+        )
         batches = frame.limit(rows).collect()
     except (KeyboardInterrupt, SystemExit):
         raise

@@ -27,7 +27,7 @@ def blame(path: str, properties: Mapping[str, Any]) -> Iterator[None]:
     except Exception as error:
         cause = without_secrets(error, properties)
         hint = " (the store refused: have the credentials expired?)" if _REFUSAL.search(str(cause)) else ""
-        raise UnreadableFileError(redact(path, properties), describe(cause) + hint) from cause
+        raise UnreadableFileError(redact(path, {}), describe(cause) + hint) from cause
 
 
 def describe(error: BaseException) -> str:

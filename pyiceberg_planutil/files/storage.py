@@ -19,7 +19,7 @@ from pyiceberg_planutil.files.threads import map_in_order
 
 REMOTE_THREADS = 16
 
-_CATALOG_LOGIN = re.compile(r"uri|token|credential|auth|(auth|header)\..*")
+_CATALOG_LOGIN = re.compile(r"uri|token|credential|auth|(auth|header|glue|dynamodb|hive|gcp\.bigquery)\..*")
 _SMALL_GAP = 8 * KIB
 _LARGEST_GAP = MIB
 
@@ -35,6 +35,11 @@ def without_catalog_access(io: FileIO) -> FileIO:
     stripped = copy(io)
     stripped.properties = {name: value for name, value in io.properties.items() if not _CATALOG_LOGIN.fullmatch(name)}
     return stripped
+
+
+def threads_for(path: str) -> int:
+    """Return how many requests to make at once for files like this one."""
+    return 1 if is_local(path) else REMOTE_THREADS
 
 
 def read_whole(io: FileIO, path: str) -> bytes:
@@ -76,8 +81,12 @@ class OpenFile:
         missing = [(start, min(end, self.size)) for start, end in ranges if self._find(start, end) is None]
         requests = _coalesce(sorted(missing))
         fetched = map_in_order(lambda request: self._fetch(*request), requests, REMOTE_THREADS)
-        self._held += zip(map(itemgetter(0), requests), fetched, strict=True)
-        self._held.sort(key=lambda held: (held[0], held[1].size))
+        buffers = [*self._held, *zip(map(itemgetter(0), requests), fetched, strict=True)]
+        self._held, end = [], 0
+        for start, buffer in sorted(buffers, key=lambda held: (held[0], -held[1].size)):
+            if start + buffer.size > end:  # none lies inside another, so the last to start reaches furthest
+                self._held.append((start, buffer))
+                end = start + buffer.size
 
     def read(self, start: int, end: int) -> pa.Buffer:
         """Return the bytes in [start, end), or up to the end of the file."""
@@ -86,8 +95,8 @@ class OpenFile:
         return self._fetch(start, end) if held is None else held
 
     def _find(self, start: int, end: int) -> pa.Buffer | None:
-        after = bisect_right(self._held, start, key=itemgetter(0))
-        for first, buffer in self._held[max(after - 2, 0) : after]:
+        if after := bisect_right(self._held, start, key=itemgetter(0)):
+            first, buffer = self._held[after - 1]
             if end <= first + buffer.size:
                 return buffer.slice(start - first, end - start)
         return None

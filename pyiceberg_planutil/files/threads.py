@@ -4,6 +4,7 @@ No thread ever waits for the consumer. It produces a helping of results and ends
 closed or not, soon holds no thread and cannot block the interpreter's exit.
 """
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from threading import Condition, Thread, current_thread
 from typing import Generic, TypeVar
 
 from more_itertools import peekable
+
+from pyiceberg_planutil.errors import PlanUtilError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -48,10 +51,13 @@ class _Worker(Generic[T]):
         self._changed = Condition()
         self._ready: deque[tuple[T, int]] = deque()
         self._ending: BaseException | None = None
+        self._pid = os.getpid()
         self._start()
 
     def drain(self) -> Iterator[T]:
         while True:
+            if self._pid != os.getpid():
+                raise PlanUtilError("A read that has begun cannot go on in a forked child: start a new one there")
             with self._changed:
                 self._changed.wait_for(lambda: self._ready or self._ending)
                 if not self._ready:
@@ -67,8 +73,9 @@ class _Worker(Generic[T]):
             raise self._ending
 
     def stop(self) -> None:
-        with self._changed:
-            self._room = -inf
+        if self._pid == os.getpid():
+            with self._changed:
+                self._room = -inf
 
     def join(self) -> None:
         if self._thread is not current_thread():  # the collector may close a stream from any thread
@@ -126,6 +133,6 @@ def map_in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -
     [1, 2, 3]
     """
     items = list(items)
-    if threads == 1 or len(items) == 1:
+    if threads == 1 or len(items) <= 1:
         return map(function, items)
     return in_order((Job(map(function, [item])) for item in items), Pace(threads))

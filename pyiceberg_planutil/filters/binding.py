@@ -64,7 +64,8 @@ def _bind_predicate(predicate: ex.UnboundPredicate, schema: Schema, case_sensiti
     field = predicate.term.bind(schema, case_sensitive).ref().field
     if isinstance(predicate, ex.IsNull | ex.NotNull):
         # pyiceberg takes a required field for never null, but it is null where a struct around it is.
-        can_be_null = columns_of(schema.fields)[field.field_id].can_be_null
+        outermost = schema.fields[schema.accessor_for_field(field.field_id).position]
+        can_be_null = columns_of([outermost])[field.field_id].can_be_null
         is_null = Check(field.field_id, field.field_type, Op.NONE, null_passes=True) if can_be_null else NOTHING
         return is_null if isinstance(predicate, ex.IsNull) != negated else ~is_null
 

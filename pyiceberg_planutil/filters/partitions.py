@@ -35,6 +35,13 @@ def _project(check: Check, field: PartitionField) -> Filter:
         literals = tuple(set(map(transform.transform(check.field_type), literals)))
     except (OverflowError, ValueError):  # a date that Python's calendar does not reach
         op, literals = Op.ANY, ()
+    if (
+        isinstance(transform, TimeTransform)
+        and op in (Op.LE, Op.EQ, Op.IN)
+        and (early := [v for v in literals if v < 0])
+    ):
+        # Before 1970, some writers (old Java, and pyiceberg in a day's last second) put rows one partition late.
+        op, literals = (op, (early[0] + 1,)) if op is Op.LE else (Op.IN, (*literals, *(v + 1 for v in early)))
     if isinstance(transform, TruncateTransform) and _wraps_around(literals, check.field_type):
         op, literals = Op.ANY, ()
     return Check(field.field_id, transform.result_type(check.field_type), op, literals, check.null_passes)

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import pyarrow as pa
-from pyiceberg.types import IcebergType
+from pyiceberg.types import DecimalType, IcebergType
 
 from pyiceberg_planutil.filters.values import arrow_values, ordered_value
 
@@ -53,7 +53,8 @@ class Check:
     @cached_property
     def arrow_literals(self) -> pa.Array:
         """The literals in the form that rows have."""
-        return arrow_values(self.literals, self.field_type)
+        kind = self.field_type  # a decimal literal may have more digits than its column
+        return arrow_values(self.literals, DecimalType(38, kind.scale) if isinstance(kind, DecimalType) else kind)
 
     @cached_property
     def _complement(self) -> "Check":

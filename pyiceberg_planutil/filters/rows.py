@@ -41,7 +41,7 @@ def _ordinary_values_pass(check: Check, values: pa.Array) -> pa.Array:
         case Op.ANY | Op.NONE:
             return pa.repeat(check.op is Op.ANY, len(values))
         case Op.IN:
-            return pc.is_in(values, check.arrow_literals)
+            return pc.is_in(values.cast(check.arrow_literals.type), check.arrow_literals)
         case Op.STARTS_WITH:
             return pc.starts_with(values, check.literals[0])
         case Op.NOT_IN | Op.NOT_STARTS_WITH:

@@ -15,7 +15,7 @@ from pyiceberg_planutil.core.arguments import MIB
 from pyiceberg_planutil.errors import UnreadableFileError
 from pyiceberg_planutil.files.cache import Cache
 from pyiceberg_planutil.files.faults import blame
-from pyiceberg_planutil.files.storage import REMOTE_THREADS, is_local, read_whole
+from pyiceberg_planutil.files.storage import read_whole, threads_for
 from pyiceberg_planutil.files.threads import map_in_order
 from pyiceberg_planutil.filters.values import ordered_type
 from pyiceberg_planutil.manifests.flat import AvroFile, decode_flat
@@ -73,11 +73,13 @@ def read_entries(
 
     found = {manifest.path: cached[0] for manifest in manifests if (cached := cache.peek(key(manifest)))}
     missing = [manifest for manifest in manifests if manifest.path not in found]
-    threads = 1 if is_local(manifests[0].path) else REMOTE_THREADS
-    fetched = map_in_order(lambda manifest: (manifest, _fetch(table, manifest)), missing, threads)
+    fetched = map_in_order(
+        lambda manifest: (manifest, _fetch(table, manifest)), missing, threads_for(manifests[0].path)
+    )
     for alike in map_reduce(fetched, lambda pair: pair[1].schema).values():
         for (manifest, _), sized in zip(alike, _decode_or_blame(table, alike, partition_types, wanted), strict=True):
-            found[manifest.path] = cache.get(key(manifest), lambda sized=sized: sized)[0]  # type: ignore[misc]
+            found[manifest.path] = sized[0]
+            cache.put(key(manifest), sized)
     return [found[manifest.path] for manifest in manifests]
 
 

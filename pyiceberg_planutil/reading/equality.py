@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from pyiceberg.manifest import DataFile
 
 from pyiceberg_planutil.errors import UnsupportedError
+from pyiceberg_planutil.files.storage import threads_for
 from pyiceberg_planutil.reading.keys import Keys
 from pyiceberg_planutil.reading.layout import Column
 from pyiceberg_planutil.reading.opening import TableFiles
@@ -39,9 +40,12 @@ def key_table(arrays: Sequence[pa.Array]) -> pa.Table:
 def matching_rows(files: TableFiles, deletes: Sequence[DataFile], keys: Keys, rows: pa.Table) -> Iterator[pa.Array]:
     """Yield the numbers of the `rows`, a `key_table`, that some delete files with the same key columns remove."""
     joined = []
-    for delete in deletes:
-        identity = files.identity(delete), keys.field_ids, rows.schema
-        table = DELETES.get(identity, partial(_read_keys, files, delete, keys, rows.schema)).table
+    loads = {
+        (files.identity(delete), keys.field_ids, rows.schema): partial(_read_keys, files, delete, keys, rows.schema)
+        for delete in deletes
+    }
+    for identity, loaded in zip(loads, DELETES.get_all(loads, threads_for(deletes[0].file_path)), strict=True):
+        table = loaded.table
         if _SET_RATIO * len(rows) < len(table) < DELETES.max_bytes // (2 * _SET_BYTES_A_VALUE * table.num_columns):
             deleted = DELETES.get((identity, "set"), partial(_KeySet, table)).keys
             yield pa.array([row for row, key in enumerate(_tuples(rows)) if key in deleted], pa.int64())

@@ -30,6 +30,8 @@ from pyiceberg_planutil.reading.source import (
 TAIL_BYTES = 64 * KIB  # what Arrow reads in the hope that it holds the footer
 
 _SMALLEST_PROBED = 64 * KIB
+_SMALLEST_PROBED_BY_REQUEST = 512 * KIB
+_FEWEST_ROWS_ALLOWED = 4096
 _WORST_FIRST_BATCH = 256 * MIB
 
 
@@ -57,13 +59,15 @@ class ParquetSource(Source):
             return {}  # they say no more than the file's metrics, which planning has seen
         return row_group_statistics(self._footer, self.sections, projection)
 
-    def is_worth_probing(self, section: int) -> bool:
-        return bool(self._footer.groups[section].total_byte_size >= _SMALLEST_PROBED)
+    def prepare_probes(self, sections: Sequence[int], projection: Projection) -> set[int]:
+        smallest = _SMALLEST_PROBED if self.file.is_direct else _SMALLEST_PROBED_BY_REQUEST
+        probed = [index for index in sections if self._footer.groups[index].total_byte_size >= smallest]
+        self._prefetch(probed, projection)
+        return set(probed)
 
     def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
         leaves = sorted(projection.leaves)
-        if not self.file.is_direct:
-            self.file.prefetch(span(self._footer.chunk(index, leaf)) for index in sections for leaf in leaves)
+        self._prefetch(sections, projection)
         reader = self._reader_for(projection)
         for run in map(list, consecutive_groups(sections)):
             position, end = self._footer.first_rows[run[0]], self._footer.first_rows[run[-1] + 1]
@@ -73,6 +77,10 @@ class ParquetSource(Source):
             if position != end:
                 raise EOFError(f"its row groups end at row {position:,} instead of {end:,}")
 
+    def _prefetch(self, sections: Sequence[int], projection: Projection) -> None:
+        if not self.file.is_direct:
+            self.file.prefetch(span(self._footer.chunk(at, leaf)) for at in sections for leaf in projection.leaves)
+
     def _decode(
         self, reader: pq.ParquetReader, run: list[int], leaves: list[int], rows: int
     ) -> Iterator[pa.RecordBatch]:
@@ -80,9 +88,11 @@ class ParquetSource(Source):
 
         The footer does not tell how far dictionary-encoded values expand, only that no row is larger than its
         row group. So the first batch assumes the worst, and each later one learns from the one before.
+        Rows may widen at any point, so no batch is longer than a row group, unless those are tiny.
         """
         groups = [self._footer.groups[index] for index in run]
-        first = min(_WORST_FIRST_BATCH // max(1, *(group.total_byte_size for group in groups)), BATCH_ROWS)
+        most = min(max(_FEWEST_ROWS_ALLOWED, *(group.num_rows for group in groups)), BATCH_ROWS)
+        first = min(_WORST_FIRST_BATCH // max(1, *(group.total_byte_size for group in groups)), most)
         stored_width = 1
         if rows > first:
             chunks = (self._footer.chunk(run[0], leaf) for leaf in leaves)
@@ -91,7 +101,7 @@ class ParquetSource(Source):
         for batch in reader.iter_batches(first, run, leaves, use_threads=False):
             if len(batch) < rows:
                 width = max(_expanded_size(batch) // max(len(batch), 1), stored_width)
-                reader.set_batch_size(min(max(BATCH_BYTES // width, 1), BATCH_ROWS))
+                reader.set_batch_size(min(max(BATCH_BYTES // width, 1), most))
             yield batch
 
     def _read_footer(self) -> Footer:

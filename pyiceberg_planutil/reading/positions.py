@@ -4,7 +4,7 @@ import struct
 import zlib
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,7 @@ from pyiceberg_planutil.core.arguments import MIB
 from pyiceberg_planutil.core.files import v3_field
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.files.cache import Cache
-from pyiceberg_planutil.files.storage import OpenFile, open_file
+from pyiceberg_planutil.files.storage import OpenFile, open_file, threads_for
 from pyiceberg_planutil.reading.opening import TableFiles
 
 DELETES: Cache[Any] = Cache(512 * MIB, size_of=lambda deletes: deletes.memory)
@@ -41,16 +41,15 @@ class _Positions:
 
 def deleted_positions(files: TableFiles, deletes: Iterable[DataFile], data: DataFile) -> list[BitMap64]:
     """Return the positions that each of some delete files removes from one data file, if it removes any."""
-    bitmaps, path = [], data.file_path
+    loads: dict[Hashable, Callable[[], _Positions]] = {}
     for delete in deletes:
         if delete.file_format is FileFormat.PUFFIN:
-            key, load = (files.identity(delete), v3_field(delete, "content_offset"), path), _read_vector
-            positions = DELETES.get(key, partial(load, files, delete, data))
+            key = files.identity(delete), v3_field(delete, "content_offset"), data.file_path
+            loads[key] = partial(_read_vector, files, delete, data)
         else:
-            positions = DELETES.get(files.identity(delete), partial(_read_delete_file, files, delete))
-        if path in positions.by_path:
-            bitmaps.append(positions.by_path[path])
-    return bitmaps
+            loads[files.identity(delete)] = partial(_read_delete_file, files, delete)
+    found = (positions.by_path.get(data.file_path) for positions in DELETES.get_all(loads, threads_for(data.file_path)))
+    return [bitmap for bitmap in found if bitmap]
 
 
 def to_bitmap(positions: pa.Array) -> BitMap64:

@@ -9,7 +9,7 @@ from pyiceberg.table import BaseScan
 
 from pyiceberg_planutil.core.arguments import MIB
 from pyiceberg_planutil.core.ranges import usable_offsets
-from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit, new_split
+from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit, checked_splits, new_split
 from pyiceberg_planutil.files.storage import REMOTE_THREADS, is_local
 from pyiceberg_planutil.files.threads import Job, Pace, in_order
 from pyiceberg_planutil.reading.opening import TableFiles
@@ -54,13 +54,11 @@ class TaskReader:
 
     def read(self, task: CombinedFileScanTask | FileSplit) -> pa.RecordBatchReader:
         """Stream the live, matching rows of a task or of one split, up to the scan's limit."""
-        if not isinstance(task, CombinedFileScanTask | FileSplit):
-            raise TypeError(f"Expected a CombinedFileScanTask or a FileSplit, got {type(task).__name__}")
-        return self.read_splits([task] if isinstance(task, FileSplit) else task.splits)
+        return self.read_splits(checked_splits(task.splits if isinstance(task, CombinedFileScanTask) else [task]))
 
     def read_splits(self, splits: Iterable[FileSplit], read_ahead: float = _READ_AHEAD) -> pa.RecordBatchReader:
         """Stream splits in order, on `pyarrow.cpu_count()` threads, and on more while they wait for the network."""
-        return pa.RecordBatchReader.from_batches(self.schema, self._batches(splits, read_ahead))
+        return pa.RecordBatchReader.from_batches(self.schema, _Unforgetting(self._batches(splits, read_ahead)))
 
     def _batches(self, splits: Iterable[FileSplit], read_ahead: float) -> Iterator[pa.RecordBatch]:
         pieces = peekable(piece for split in splits for piece in _cut(split))
@@ -84,6 +82,23 @@ class TaskReader:
 
     def __repr__(self) -> str:
         return f"TaskReader(columns={len(self.schema)})"
+
+
+class _Unforgetting(Iterator[pa.RecordBatch]):
+    """Raises again after an error. A generator would seem to have ended, and a retry would get a short read."""
+
+    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
+        self._batches = batches
+        self._ending: BaseException | None = None
+
+    def __next__(self) -> pa.RecordBatch:
+        if self._ending:
+            raise self._ending
+        try:
+            return next(self._batches)
+        except BaseException as ending:
+            self._ending = None if isinstance(ending, StopIteration) else ending
+            raise
 
 
 def _cut(split: FileSplit) -> Iterator[FileSplit]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pyiceberg.expressions import And, BooleanExpression, parser
 from pyiceberg.io import FileIO
@@ -11,6 +12,7 @@ from pyiceberg.table.metadata import TableMetadata
 
 from pyiceberg_planutil.core.arguments import whole_number
 from pyiceberg_planutil.errors import UnsupportedError
+from pyiceberg_planutil.files.storage import without_catalog_access
 from pyiceberg_planutil.filters.scan_filter import ScanFilter
 from pyiceberg_planutil.reading.selection import FILE_COLUMN, POSITION_COLUMN
 
@@ -45,6 +47,9 @@ class ScanRequest:
             None if scan.limit is None else whole_number("limit", scan.limit, minimum=0),
             scan.case_sensitive,
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"io": without_catalog_access(self.io)}
 
     def narrow(
         self, row_filter: str | BooleanExpression | None, selected_fields: Sequence[str] | None, limit: int | None

@@ -1,7 +1,7 @@
 """What the readers of the three file formats have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -66,9 +66,9 @@ class Source(ABC):
         """Describe a projection's primitives in each owned section, by field id."""
         return {}
 
-    def is_worth_probing(self, section: int) -> bool:
-        """Tell whether looking at the filter's columns first could save decoding the others."""
-        return False
+    def prepare_probes(self, sections: Sequence[int], projection: Projection) -> Container[int]:
+        """Return the sections in which a look at the filter's columns could save reading the others."""
+        return ()
 
     def check_row_count(self, rows: int) -> None:
         if rows != self.request.file.rows >= 0:

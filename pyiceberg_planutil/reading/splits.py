@@ -65,14 +65,15 @@ class _DataFile:
         else:
             may_pass = may_fail = [True] * len(source.sections)
 
+        candidates = list(compress(zip(source.sections, may_fail, strict=True), may_pass))
+        undecided = [section for section, mixed in candidates if mixed]
+        probed = source.prepare_probes(undecided, projection) if self._reads_more_than(projection.leaves) else ()
+
         def has_match(section: int) -> bool:
-            if not source.is_worth_probing(section) or not self._reads_more_than(projection.leaves):
-                return True
             batches = (batch for _, batch in source.batches([section], projection))
             return any(self._matches(projection.apply(b, self._constants), len(b)).true_count for b in batches)
 
-        candidates = compress(zip(source.sections, may_fail, strict=True), may_pass)
-        kept = [(section, mixed) for section, mixed in candidates if not mixed or has_match(section)]
+        kept = [(section, mixed) for section, mixed in candidates if section not in probed or has_match(section)]
         return [section for section, _ in kept], any(mixed for _, mixed in kept)
 
     def equal_rows(self, sections: Sequence[int], deletes: list[DataFile]) -> Iterator[BitMap64]:

@@ -61,7 +61,7 @@ class ScanPlan:
 
     @cached_property
     def report(self) -> ScanReport:
-        return build_report(self._trace, self._tasks, _text(self._request.row_filter.expression), self.schema.names)
+        return build_report(self._trace, self._tasks, str(self._request.row_filter.expression), self.schema.names)
 
     def explain(self, workers: int | None = None) -> "Explanation":
         """Describe the plan and what slows it, for a terminal or a notebook. This prints nothing and does no I/O.
@@ -139,15 +139,6 @@ class ScanPlan:
         return f"ScanPlan(tasks={len(self._tasks)}, splits={splits}, snapshot_id={self._trace.snapshot_id})"
 
 
-def _text(expression: BooleanExpression) -> str:
-    try:
-        return str(expression)
-    except RecursionError:  # pyiceberg cannot print a chain of some hundred terms
-        from pyiceberg_planutil.scan.explaining.expressions import describe_filter
-
-        return describe_filter(expression)
-
-
 def _splits(tasks: Iterable[CombinedFileScanTask]) -> Iterator[FileSplit]:
     return (split for task in tasks for split in task.splits)
 
@@ -159,7 +150,7 @@ def _known_rows(splits: Sequence[FileSplit], filtered: bool) -> int | None:
         return None
     if filtered and file.task.residual != AlwaysTrue():
         return None
-    deletes = list(file.task.delete_files) if file.delete_count else []
-    if len(deletes) > 1 or any(delete.file_format is not FileFormat.PUFFIN for delete in deletes):
-        return None
-    return file.rows - sum(delete.record_count for delete in deletes)
+    if file.delete_count != 1:
+        return None if file.delete_count else file.rows
+    [delete] = file.task.delete_files
+    return file.rows - delete.record_count if delete.file_format is FileFormat.PUFFIN else None

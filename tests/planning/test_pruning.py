@@ -1,5 +1,6 @@
 """No file with a matching row is pruned, and pyiceberg prunes no more wherever it is right."""
 
+import pickle
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -130,12 +131,30 @@ def test_a_long_in_list_prunes(writer):
     assert len(planned_files(plan_scan(writer.table.scan(ex.In("id", [7, 12, *range(100, 10_000)]))))) == 1
 
 
-def test_a_long_chain_of_ors_binds(writer):
-    writer.append({"id": [3]}, {"id": [-1]})
+def test_a_long_chain_of_ors_binds_and_pickles(writer):
+    writer.append({"id": [3, 5000]}, {"id": [-1]})
     chain = ex.AlwaysFalse()
-    for number in range(300):
+    for number in range(2000):
         chain = ex.Or(chain, ex.EqualTo("id", number))
-    assert plan_scan(writer.table.scan(chain)).count() == 1
+    plan = plan_scan(writer.table.scan(chain))
+    reader, task = pickle.loads(pickle.dumps((plan.reader, plan.tasks[0])))
+    assert reader.read(task).read_all()["id"].to_pylist() == [3]
+
+
+def test_a_row_that_its_writer_put_one_partition_late_is_found(create):
+    writer = create(schema_of(at="timestamp"), partition_by=[("at", "day")])
+    times = [datetime(1969, 12, 30, 23, 59, 59, 500_000), datetime(1969, 12, 31, 5)]
+    writer.append(writer.data_file({"at": times}, partition=(-1,)))
+    for operator in ("<", ">="):
+        plan = plan_scan(writer.table.scan(f"at {operator} '1969-12-31T00:00:00'"))
+        assert plan.count() == len(plan.to_arrow()) == 1
+
+
+@pytest.mark.parametrize("row_filter", ["price < 1000.00", "price in (1.00, 1000.00)"])
+def test_a_decimal_literal_may_be_wider_than_its_column(create, row_filter):
+    writer = create(schema_of(price="decimal(5, 2)"))
+    writer.append({"price": [Decimal("1.00"), None]})
+    assert len(plan_scan(writer.table.scan(row_filter)).to_arrow()) == 1
 
 
 @pytest.mark.parametrize(

@@ -257,3 +257,12 @@ class TestRefusals:
         writer.append(*(ContentFile(f"file:///absent-{n}.parquet", 1, 900_000) for n in range(3000)))
         with pytest.raises(LimitExceededError):
             plan_scan(writer.table.scan())
+
+
+def test_a_reader_that_has_failed_keeps_failing(writer):
+    writer.append(file := writer.data_file(numbered(3)))
+    local(file).unlink()
+    reader = plan_scan(writer.table.scan()).to_arrow_batch_reader()
+    for _ in range(2):
+        with pytest.raises(PlanUtilError, match=local(file).name):
+            reader.read_all()

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from pyiceberg.expressions import NotIn
 
 from pyiceberg_planutil import plan_scan
 from testbed.tables import FORMATS, Layout, schema_of
@@ -103,3 +104,9 @@ def test_files_of_every_format_are_read_in_splits(writer):
     positions = [writer.position_deletes({file: [3]}, layout) for file, layout in zip(files, layouts, strict=True)]
     writer.delete(*positions, *(writer.equality_deletes({"id": [n]}, layout) for n, layout in enumerate(layouts)))
     assert ids(writer.table.scan()) == [4, 4, 4, 5, 5, 5]
+
+
+def test_a_filter_that_matches_everywhere_fetches_the_file_once(create, s3):
+    table, file = append_large(create)
+    assert plan_scan(table.scan(NotIn("id", range(0, 10**4, 2)))).to_arrow().num_rows == file.record_count // 2
+    assert size(fetches(s3, file)) < 1.05 * file.file_size_in_bytes
