@@ -7,7 +7,7 @@ from daft import Schema
 from daft.daft import PyRecordBatch
 
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask
-from pyiceberg_planutil.engines.blocks import empty_batch, joined
+from pyiceberg_planutil.reading.batches import empty_batch, joined
 from pyiceberg_planutil.reading.reader import TaskReader
 
 

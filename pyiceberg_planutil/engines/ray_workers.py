@@ -10,9 +10,8 @@ from ray.data.block import BlockAccessor
 from ray.data.expressions import Expr
 
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask
-from pyiceberg_planutil.engines.blocks import empty_batch, joined
+from pyiceberg_planutil.reading.batches import empty_batch, joined, without_columns
 from pyiceberg_planutil.reading.reader import TaskReader
-from pyiceberg_planutil.reading.source import without_columns
 
 ReadFunction: TypeAlias = Callable[[], Iterable[pa.Table]]
 

@@ -15,6 +15,7 @@ from pyiceberg_planutil.core.arguments import MIB
 MAGIC = b"Obj\x01"
 SYNC_SIZE = 16
 MAX_BLOCK_BYTES = 1024 * MIB
+_DEFLATE_RATIO = 1032  # the most that the format allows
 
 
 class Header(NamedTuple):
@@ -61,7 +62,7 @@ def inflater(codec: bytes) -> Callable[[memoryview], Any]:
         case b"null":
             return lambda block: block
         case b"deflate":
-            return lambda block: _drain(zlib.decompressobj(-zlib.MAX_WBITS), block)
+            return _inflate
         case b"bzip2":
             return lambda block: _drain(bz2.BZ2Decompressor(), block)
         case b"xz":
@@ -92,6 +93,12 @@ def _drain(decompressor: Any, block: memoryview) -> Any:
     if not decompressor.eof:
         raise ValueError(f"an Avro block is cut short, or larger than {MAX_BLOCK_BYTES:,} bytes")
     return records
+
+
+def _inflate(block: memoryview) -> Any:
+    if len(block) < MAX_BLOCK_BYTES // _DEFLATE_RATIO:  # quicker, for writers that make a block of every record
+        return zlib.decompress(block, -zlib.MAX_WBITS, 3 * len(block))
+    return _drain(zlib.decompressobj(-zlib.MAX_WBITS), block)
 
 
 def _unsnap(block: memoryview) -> Any:

@@ -139,8 +139,8 @@ class FileFinder:
             kept = pruner.data_files(entries) if first.is_data else pruner.delete_files(entries)
             return group, Entries(kept, first.spec_id, table.partition_types(first.spec_id)), len(entries) - len(kept)
 
-        # One more thread than cores keeps them busy; remote manifests need more to hide their latency.
-        threads = pa.cpu_count() + (1 if not parts or is_local(parts[0].manifest.path) else 6)
+        # Two more threads than cores keep them busy; remote manifests need more to hide their latency.
+        threads = pa.cpu_count() + (2 if not parts or is_local(parts[0].manifest.path) else 6)
         groups = map_in_order(read, _groups(parts), threads)
         # Python objects are built only afterwards: building them holds the interpreter, which stalls the decoding.
         return groups if self.query.limit is not None else iter(list(groups))

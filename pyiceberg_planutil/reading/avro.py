@@ -14,9 +14,10 @@ from pyiceberg_planutil.core.arguments import KIB, MIB
 from pyiceberg_planutil.files import avro
 from pyiceberg_planutil.files.decoder import decodable, decode
 from pyiceberg_planutil.files.storage import OpenFile
+from pyiceberg_planutil.reading.batches import BATCH_BYTES, bounded, without_columns
 from pyiceberg_planutil.reading.layout import Column
 from pyiceberg_planutil.reading.projection import Projection
-from pyiceberg_planutil.reading.source import BATCH_BYTES, FOOTERS, Request, Source, bounded, without_columns
+from pyiceberg_planutil.reading.source import FOOTERS, Request, Source
 
 _FIRST_LOOK = 16 * KIB
 _USUAL_BLOCK = 64 * KIB

@@ -9,17 +9,10 @@ from pyarrow import orc
 
 from pyiceberg_planutil.core.ranges import usable_offsets
 from pyiceberg_planutil.files.storage import OpenFile
+from pyiceberg_planutil.reading.batches import bounded, without_columns
 from pyiceberg_planutil.reading.layout import Column
 from pyiceberg_planutil.reading.projection import Projection
-from pyiceberg_planutil.reading.source import (
-    FOOTERS,
-    Request,
-    Source,
-    arrow_layout,
-    arrow_schema_key,
-    bounded,
-    without_columns,
-)
+from pyiceberg_planutil.reading.source import FOOTERS, Request, Source, arrow_layout, arrow_schema_key
 
 
 class _Numbering(NamedTuple):

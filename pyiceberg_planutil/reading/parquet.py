@@ -12,20 +12,12 @@ from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.files.storage import OpenFile
 from pyiceberg_planutil.filters.statistics import Statistics
 from pyiceberg_planutil.filters.values import NANOSECOND_TYPES
+from pyiceberg_planutil.reading.batches import BATCH_ROWS, batch_bytes, bounded
 from pyiceberg_planutil.reading.layout import Column
 from pyiceberg_planutil.reading.parquet_footer import Footer, span
 from pyiceberg_planutil.reading.parquet_statistics import row_group_statistics
 from pyiceberg_planutil.reading.projection import Projection
-from pyiceberg_planutil.reading.source import (
-    BATCH_BYTES,
-    BATCH_ROWS,
-    FOOTERS,
-    Request,
-    Source,
-    arrow_layout,
-    arrow_schema_key,
-    bounded,
-)
+from pyiceberg_planutil.reading.source import FOOTERS, Request, Source, arrow_layout, arrow_schema_key
 
 TAIL_BYTES = 64 * KIB  # what Arrow reads in the hope that it holds the footer
 
@@ -84,7 +76,7 @@ class ParquetSource(Source):
     def _decode(
         self, reader: pq.ParquetReader, run: list[int], leaves: list[int], rows: int
     ) -> Iterator[pa.RecordBatch]:
-        """Decode in batches of about `BATCH_BYTES`.
+        """Decode in batches of a useful size.
 
         The footer does not tell how far dictionary-encoded values expand, only that no row is larger than its
         row group. So the first batch assumes the worst, and each later one learns from the one before.
@@ -97,11 +89,11 @@ class ParquetSource(Source):
         if rows > first:
             chunks = (self._footer.chunk(run[0], leaf) for leaf in leaves)
             stored_width += sum(chunk.total_uncompressed_size for chunk in chunks) // groups[0].num_rows
-        first = max(min(first, BATCH_BYTES // stored_width), 1)
-        for batch in reader.iter_batches(first, run, leaves, use_threads=False):
-            if len(batch) < rows:
+        budget = batch_bytes(len(leaves))
+        for batch in reader.iter_batches(max(min(first, budget // stored_width), 1), run, leaves, use_threads=False):
+            if (rows := rows - len(batch)) > 0:
                 width = max(_expanded_size(batch) // max(len(batch), 1), stored_width)
-                reader.set_batch_size(min(max(BATCH_BYTES // width, 1), most))
+                reader.set_batch_size(min(max(budget // width, 1), most))
             yield batch
 
     def _read_footer(self) -> Footer:
@@ -137,7 +129,7 @@ class ParquetSource(Source):
             self.file.for_arrow(),
             metadata=metadata,
             read_dictionary=dictionaries,
-            binary_type=pa.large_binary(),
+            binary_type=None if dictionaries else pa.large_binary(),  # asking for a type would undo the dictionary
             list_type=pa.LargeListType,
             buffer_size=MIB if self.file.is_direct and self.file.size > 4 * MIB else 0,
             pre_buffer=False,

@@ -4,7 +4,7 @@ import struct
 import zlib
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -53,7 +53,7 @@ def deleted_positions(files: TableFiles, deletes: Iterable[DataFile], data: Data
 
 
 def to_bitmap(positions: pa.Array) -> BitMap64:
-    values = positions.cast(pa.uint64())
+    values = positions if positions.type == pa.int64() else positions.cast(pa.int64())
     if values.null_count:
         raise ValueError("a deleted position is null")
     numbers = array("Q")
@@ -67,8 +67,9 @@ def live_rows(deleted: BitMap64, first: int, count: int) -> pa.Array | None:
     gone = (deleted & BitMap64(range(first, first + count))).to_array()
     if not gone:
         return None
-    rows = pc.subtract(pa.Array.from_buffers(pa.int64(), len(gone), [None, pa.py_buffer(gone)]), first)
-    return pc.inverse_permutation(rows.cast(pa.int32()), max_index=count - 1).is_null()
+    rows = pa.Array.from_buffers(pa.int64(), len(gone), [None, pa.py_buffer(gone)])
+    rows = pc.subtract(rows, pa.scalar(first, pa.int64())) if first else rows
+    return pc.inverse_permutation(rows, max_index=count - 1, output_type=pa.int32()).is_null()
 
 
 def _read_delete_file(files: TableFiles, delete: DataFile) -> _Positions:
@@ -80,12 +81,16 @@ def _read_delete_file(files: TableFiles, delete: DataFile) -> _Positions:
             raise ValueError("it lacks the file_path or the pos column")
         for _, batch in source.batches(source.sections, projection):
             paths, positions = (batch.column(names[field.field_id]) for field in _FIELDS)
-            for path, start, end in _runs(paths.dictionary_encode()):
+            for path, start, end in _runs(paths):
                 by_path[path] |= to_bitmap(positions[start:end])
     return _Positions(by_path)
 
 
-def _runs(paths: pa.DictionaryArray) -> Iterator[tuple[str, int, int]]:
+def _runs(paths: pa.Array) -> Iterable[tuple[str, int, int]]:
+    """Return each path with the range of rows in which it repeats."""
+    paths = paths if isinstance(paths, pa.DictionaryArray) else paths.dictionary_encode()
+    if len(paths.dictionary) == 1 and isinstance(only := paths.dictionary[0].as_py(), str):
+        return [(only, 0, len(paths))]
     runs = pc.run_end_encode(paths.indices)
     ends = runs.run_ends.to_pylist()
     return zip(paths.dictionary.take(runs.values).cast(pa.string()).to_pylist(), [0, *ends], ends, strict=False)

@@ -1,6 +1,6 @@
 """`TaskReader`: tasks in, Arrow batches out, in any process."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 
 import pyarrow as pa
@@ -12,10 +12,11 @@ from pyiceberg_planutil.core.ranges import usable_offsets
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit, checked_splits, new_split
 from pyiceberg_planutil.files.storage import REMOTE_THREADS, is_local
 from pyiceberg_planutil.files.threads import Job, Pace, in_order
+from pyiceberg_planutil.reading.batches import joined
 from pyiceberg_planutil.reading.opening import TableFiles
 from pyiceberg_planutil.reading.request import ScanRequest
 from pyiceberg_planutil.reading.selection import Selection
-from pyiceberg_planutil.reading.splits import read_range
+from pyiceberg_planutil.reading.splits import read_split
 
 # A thread's job is about this many bytes of a file, or a run of small local files.
 _JOB_BYTES = 16 * MIB
@@ -71,14 +72,14 @@ class TaskReader:
         if not jobs[1:2] or (local and (cores == 1 or self._limit is not None)):
             batches = (batch for job in jobs for batch in job.results)
         else:
-            pace = Pace(cores + 1, 0 if local else REMOTE_THREADS, _FETCH_BUDGET, read_ahead)
+            pace = Pace(cores + cores // 4, 0 if local else REMOTE_THREADS, _FETCH_BUDGET, read_ahead)
             batches = in_order(jobs, pace, size_of=pa.RecordBatch.get_total_buffer_size)
         with closing(batches):
             yield from batches if self._limit is None else _first_rows(batches, self._limit)
 
-    def _read_run(self, pieces: Iterable[FileSplit]) -> Iterator[pa.RecordBatch]:
-        for piece in pieces:
-            yield from read_range(self._files, self._selection, piece.planned, piece.start, piece.length)
+    def _read_run(self, pieces: Sequence[FileSplit]) -> Iterator[pa.RecordBatch]:
+        batches = (batch for piece in pieces for batch in read_split(self._files, self._selection, piece))
+        return joined(batches) if len(pieces) > 1 else batches
 
     def __repr__(self) -> str:
         return f"TaskReader(columns={len(self.schema)})"

@@ -16,9 +16,6 @@ from pyiceberg_planutil.filters.statistics import Statistics
 from pyiceberg_planutil.reading.layout import Column, from_arrow
 from pyiceberg_planutil.reading.projection import Projection
 
-BATCH_BYTES = 8 * MIB
-BATCH_ROWS = 128 * 1024
-
 FOOTERS: Cache[Any] = Cache(256 * MIB, size_of=lambda footer: footer.memory)
 
 
@@ -83,15 +80,3 @@ def arrow_schema_key(schema: pa.Schema) -> bytes:
     """Unlike the schema itself, its serialized form compares field ids."""
     key: bytes = schema.remove_metadata().serialize().to_pybytes()
     return key
-
-
-def bounded(position: int, batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Cut a batch that is much larger than `BATCH_BYTES`."""
-    slices = max(batch.get_total_buffer_size() // BATCH_BYTES, len(batch) // BATCH_ROWS)
-    step = -(-len(batch) // slices) if slices > 1 else len(batch)
-    for start in range(0, len(batch), max(step, 1)):
-        yield position + start, batch if slices <= 1 else batch.slice(start, step)
-
-
-def without_columns(rows: int) -> pa.RecordBatch:
-    return pa.record_batch([pa.nulls(rows)], names=["_"]).select([])

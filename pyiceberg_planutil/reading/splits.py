@@ -8,32 +8,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from more_itertools import constrained_batches, map_reduce, partition
 from pyiceberg.manifest import DataFile, DataFileContent
+from pyiceberg.types import NestedField
 from pyroaring import BitMap64
 
 from pyiceberg_planutil.core.arguments import MIB
-from pyiceberg_planutil.core.files import PlannedFile
 from pyiceberg_planutil.core.ranges import owned_range
+from pyiceberg_planutil.core.tasks import FileSplit
 from pyiceberg_planutil.errors import UnreadableFileError
 from pyiceberg_planutil.filters.predicates import EVERYTHING
 from pyiceberg_planutil.filters.rows import matches
 from pyiceberg_planutil.filters.statistics import may_match
+from pyiceberg_planutil.reading.batches import without_columns
 from pyiceberg_planutil.reading.equality import key_table, matching_rows
 from pyiceberg_planutil.reading.opening import FileSchema, TableFiles
 from pyiceberg_planutil.reading.positions import deleted_positions, live_rows, to_bitmap
 from pyiceberg_planutil.reading.selection import POSITION_COLUMN, Selection
-from pyiceberg_planutil.reading.source import Request, Source, without_columns
+from pyiceberg_planutil.reading.source import Request, Source
 
 _KEY_CHUNK_BYTES = 64 * MIB
 
 
-def read_range(
-    files: TableFiles, selection: Selection, planned: PlannedFile, start: int, length: int
-) -> Iterator[pa.RecordBatch]:
-    task = planned.task
+def read_split(files: TableFiles, selection: Selection, split: FileSplit) -> Iterator[pa.RecordBatch]:
+    task, owned = split.task, owned_range(split.planned, split.start, split.length)
     deletes = sorted(task.delete_files, key=lambda delete: delete.file_path)
     by_position, by_equality = map(list, partition(lambda d: d.content == DataFileContent.EQUALITY_DELETES, deletes))
     numbered = bool(by_position) or POSITION_COLUMN in selection.metadata_fields
-    request = Request(planned, owned_range(planned, start, length), files.identity(task.file), numbered)
+    request = Request(split.planned, owned, files.identity(task.file), numbered)
     with files.open(task.file, request, selection.all_columns) as (source, schema):
         file = _DataFile(files, selection, task.file, source, schema)
         sections, must_filter = file.sections_to_read()
@@ -103,16 +103,17 @@ class _DataFile:
             if must_filter:
                 passing = self._matches(arrays[width:], count)
                 keep = passing if keep is None else pc.and_(keep, passing)
-            columns = arrays[:width]
-            for field in selection.metadata_fields:
-                is_position = field == POSITION_COLUMN
-                path = pa.scalar(self._path, pa.large_string())
-                columns.append(pa.arange(position, position + count) if is_position else pa.repeat(path, count))
-            if keep is not None and keep.false_count:
-                count = keep.true_count
-                columns = [column.filter(keep) for column in columns] if count else []
-            if count:
-                yield pa.record_batch(columns, schema=selection.arrow_schema) if columns else without_columns(count)
+            columns = arrays[:width] + [self._metadata(field, position, count) for field in selection.metadata_fields]
+            batch = pa.record_batch(columns, schema=selection.arrow_schema) if columns else without_columns(count)
+            if keep is None or not keep.false_count:
+                yield batch
+            elif keep.true_count:
+                yield batch.filter(keep) if columns else without_columns(keep.true_count)
+
+    def _metadata(self, field: NestedField, position: int, count: int) -> pa.Array:
+        if field == POSITION_COLUMN:
+            return pa.arange(position, position + count)
+        return pa.repeat(pa.scalar(self._path, pa.large_string()), count)
 
     def _matches(self, arrays: Sequence[pa.Array], count: int) -> pa.Array:
         keys = self._selection.filter_keys
