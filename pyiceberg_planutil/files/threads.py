@@ -1,7 +1,7 @@
 """Running jobs on threads, with results in order and a bound on how far they run ahead.
 
-No thread ever waits for the consumer. It produces a helping of results and ends, so a stream that is abandoned,
-closed or not, soon holds no thread and cannot block the interpreter's exit.
+No thread ever waits for the consumer. A job pauses when a helping of its results is waiting, and a thread with no job
+soon ends. So a stream that is abandoned, closed or not, holds no thread and cannot block the interpreter's exit.
 """
 
 import os
@@ -9,7 +9,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from math import inf
-from threading import Condition, Thread, current_thread
+from queue import Empty, SimpleQueue
+from threading import Condition, Semaphore, Thread, current_thread
 from typing import Generic, TypeVar
 
 from more_itertools import peekable
@@ -18,6 +19,8 @@ from pyiceberg_planutil.errors import PlanUtilError
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_IDLE_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -41,23 +44,59 @@ class Pace:
     """A job pauses once its waiting results are this large."""
 
 
-class _Worker(Generic[T]):
-    """Runs one job on a thread that ends when a helping of results is waiting, and starts again when half is taken."""
+class _Crew:
+    """Threads that start on demand and end when idle. Reusing one is quicker, as it keeps its warm memory."""
 
-    def __init__(self, job: Job[T], size_of: Callable[[T], int], helping: float) -> None:
+    def __init__(self) -> None:
+        self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._idle = Semaphore(0)
+        self._threads: list[Thread] = []
+
+    def run(self, work: Callable[[], None]) -> None:
+        self._work.put(work)
+        if not self._idle.acquire(blocking=False):
+            self._threads = [
+                *filter(Thread.is_alive, self._threads),
+                Thread(target=self._serve, name="planutil-worker"),
+            ]
+            self._threads[-1].start()
+
+    def dismiss(self) -> None:
+        for _ in self._threads:
+            self._work.put(None)
+        if current_thread() not in self._threads:  # the collector may close a stream from any thread
+            for thread in self._threads:
+                thread.join()
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                work = self._work.get(timeout=_IDLE_SECONDS)
+            except Empty:
+                if self._idle.acquire(blocking=False):  # or else work is on its way
+                    return
+                continue
+            if work is None:
+                return
+            work()
+            self._idle.release()
+
+
+class _Worker(Generic[T]):
+    """Runs one job. It pauses when a helping of results is waiting, and goes on when half of it has been taken."""
+
+    def __init__(self, job: Job[T], crew: _Crew, size_of: Callable[[T], int], helping: float) -> None:
         self.job = job
+        self._crew = crew
         self._size_of = size_of
         self._helping = self._room = helping
         self._changed = Condition()
         self._ready: deque[tuple[T, int]] = deque()
         self._ending: BaseException | None = None
-        self._pid = os.getpid()
         self._start()
 
     def drain(self) -> Iterator[T]:
         while True:
-            if self._pid != os.getpid():
-                raise PlanUtilError("A read that has begun cannot go on in a forked child: start a new one there")
             with self._changed:
                 self._changed.wait_for(lambda: self._ready or self._ending)
                 if not self._ready:
@@ -65,26 +104,18 @@ class _Worker(Generic[T]):
                 result, size = self._ready.popleft()
                 self._room += size
                 if self._paused and self._room >= self._helping / 2:
-                    self.join()
                     self._start()
             yield result
-        self.join()
         if self._ending and not isinstance(self._ending, StopIteration):
             raise self._ending
 
     def stop(self) -> None:
-        if self._pid == os.getpid():
-            with self._changed:
-                self._room = -inf
-
-    def join(self) -> None:
-        if self._thread is not current_thread():  # the collector may close a stream from any thread
-            self._thread.join()
+        with self._changed:
+            self._room = -inf
 
     def _start(self) -> None:
         self._paused = False
-        self._thread = Thread(target=self._produce, name="planutil-worker")
-        self._thread.start()
+        self._crew.run(self._produce)
 
     def _produce(self) -> None:
         try:
@@ -106,7 +137,7 @@ class _Worker(Generic[T]):
 
 def in_order(jobs: Iterable[Job[T]], pace: Pace, size_of: Callable[[T], int] = lambda _: 0) -> Generator[T, None, None]:
     """Yield the results of each job in turn, while later jobs run ahead."""
-    waiting = peekable(jobs)
+    waiting, crew, pid = peekable(jobs), _Crew(), os.getpid()
     running: deque[_Worker[T]] = deque()
 
     def has_room(job: Job[T]) -> bool:
@@ -116,14 +147,17 @@ def in_order(jobs: Iterable[Job[T]], pace: Pace, size_of: Callable[[T], int] = l
     try:
         while waiting or running:
             while waiting and has_room(waiting.peek()):
-                running.append(_Worker(next(waiting), size_of, pace.helping))
-            yield from running[0].drain()
+                running.append(_Worker(next(waiting), crew, size_of, pace.helping))
+            for result in running[0].drain():
+                yield result
+                if pid != os.getpid():
+                    raise PlanUtilError("A read that has begun cannot go on in a forked child: start a new one there")
             running.popleft()
     finally:
-        for worker in running:
-            worker.stop()
-        for worker in running:
-            worker.join()
+        if pid == os.getpid():
+            for worker in running:
+                worker.stop()
+            crew.dismiss()
 
 
 def map_in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:

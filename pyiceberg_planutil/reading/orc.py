@@ -12,7 +12,7 @@ from pyiceberg_planutil.files.storage import OpenFile
 from pyiceberg_planutil.reading.batches import bounded, without_columns
 from pyiceberg_planutil.reading.layout import Column
 from pyiceberg_planutil.reading.projection import Projection
-from pyiceberg_planutil.reading.source import FOOTERS, Request, Source, arrow_layout, arrow_schema_key
+from pyiceberg_planutil.reading.source import FOOTERS, Request, Source, arrow_layout
 
 
 class _Numbering(NamedTuple):
@@ -41,7 +41,7 @@ class OrcSource(Source):
 
     @property
     def schema_key(self) -> Hashable:
-        return arrow_schema_key(self._orc.schema)
+        return bytes(self._orc.schema.remove_metadata().serialize())  # unlike the schema, this compares field ids
 
     def layout(self) -> Column:
         return arrow_layout(self._orc.schema)

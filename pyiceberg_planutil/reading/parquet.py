@@ -1,6 +1,7 @@
 """Parquet files, in row groups."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ from pyiceberg_planutil.reading.layout import Column
 from pyiceberg_planutil.reading.parquet_footer import Footer, span
 from pyiceberg_planutil.reading.parquet_statistics import row_group_statistics
 from pyiceberg_planutil.reading.projection import Projection
-from pyiceberg_planutil.reading.source import FOOTERS, Request, Source, arrow_layout, arrow_schema_key
+from pyiceberg_planutil.reading.source import FOOTERS, Request, Source, arrow_layout
 
 TAIL_BYTES = 64 * KIB  # what Arrow reads in the hope that it holds the footer
 
@@ -25,6 +26,16 @@ _SMALLEST_PROBED = 64 * KIB
 _SMALLEST_PROBED_BY_REQUEST = 512 * KIB
 _FEWEST_ROWS_ALLOWED = 4096
 _WORST_FIRST_BATCH = 256 * MIB
+
+
+@dataclass(frozen=True)
+class _SchemaKey:
+    """Parquet schemas compare their field ids, and far more cheaply than their Arrow form, but have no hash."""
+
+    schema: pq.ParquetSchema
+
+    def __hash__(self) -> int:
+        return len(self.schema)
 
 
 class ParquetSource(Source):
@@ -41,7 +52,7 @@ class ParquetSource(Source):
 
     @property
     def schema_key(self) -> Hashable:
-        return arrow_schema_key(self._reader.schema_arrow)
+        return _SchemaKey(self._footer.metadata.schema)
 
     def layout(self) -> Column:
         return arrow_layout(self._reader.schema_arrow)
@@ -91,10 +102,11 @@ class ParquetSource(Source):
             stored_width += sum(chunk.total_uncompressed_size for chunk in chunks) // groups[0].num_rows
         budget = batch_bytes(len(leaves))
         for batch in reader.iter_batches(max(min(first, budget // stored_width), 1), run, leaves, use_threads=False):
-            if (rows := rows - len(batch)) > 0:
-                width = max(_expanded_size(batch) // max(len(batch), 1), stored_width)
-                reader.set_batch_size(min(max(budget // width, 1), most))
             yield batch
+            if (rows := rows - len(batch)) <= 0:
+                return
+            width = max(_expanded_size(batch) // max(len(batch), 1), stored_width)
+            reader.set_batch_size(min(max(budget // width, 1), most))
 
     def _read_footer(self) -> Footer:
         if not self.file.is_direct:

@@ -29,17 +29,11 @@ class Projection:
         """The file's primitives to read, by leaf number, with the type that each becomes."""
         self._getters = self._struct_getters(root, fields)
         self.top_level = [child for child in root.children if any(c.leaf in self.leaves for c in child.leaves())]
-        in_place = [column.field_id for column in self.top_level] == [field.field_id for field in fields]
-        self._unchanged = None
-        """The schema of batches that need no work at all, as most of a flat table's do."""
-        if in_place and all(column.kind == "primitive" for column in self.top_level):
-            named = zip(self.top_level, fields, strict=True)
-            self._unchanged = pa.schema(pa.field(c.name, _arrow_type(f.field_type), f.optional) for c, f in named)
+        flat_ids = [column.field_id if column.kind == "primitive" else None for column in self.top_level]
+        self.is_in_place = flat_ids == [field.field_id for field in fields]
+        """Whether the file has just these fields, in order, so that at most their names and types can differ."""
 
     def apply(self, batch: pa.RecordBatch, constants: Constants) -> list[pa.Array]:
-        if self._unchanged is not None and batch.schema.equals(self._unchanged):
-            columns: list[pa.Array] = batch.columns
-            return columns
         return [getter(batch, constants) for getter in self._getters]
 
     def _struct_getters(self, struct: Column, fields: Sequence[NestedField]) -> list[_Convert]:

@@ -1,29 +1,17 @@
 """`TaskReader`: tasks in, Arrow batches out, in any process."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 
 import pyarrow as pa
-from more_itertools import constrained_batches, peekable
 from pyiceberg.table import BaseScan
 
-from pyiceberg_planutil.core.arguments import MIB
-from pyiceberg_planutil.core.ranges import usable_offsets
-from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit, checked_splits, new_split
-from pyiceberg_planutil.files.storage import REMOTE_THREADS, is_local
-from pyiceberg_planutil.files.threads import Job, Pace, in_order
+from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit, checked_splits
 from pyiceberg_planutil.reading.batches import joined
 from pyiceberg_planutil.reading.opening import TableFiles
 from pyiceberg_planutil.reading.request import ScanRequest
+from pyiceberg_planutil.reading.scheduling import READ_AHEAD, scheduled
 from pyiceberg_planutil.reading.selection import Selection
 from pyiceberg_planutil.reading.splits import read_split
-
-# A thread's job is about this many bytes of a file, or a run of small local files.
-_JOB_BYTES = 16 * MIB
-_LOCAL_FILES_IN_A_JOB = 16
-# How much decoded data a job may hold for a consumer that is not ready, and how much all jobs may fetch.
-_READ_AHEAD = 64 * MIB
-_FETCH_BUDGET = 128 * MIB
 
 
 class TaskReader:
@@ -57,29 +45,16 @@ class TaskReader:
         """Stream the live, matching rows of a task or of one split, up to the scan's limit."""
         return self.read_splits(checked_splits(task.splits if isinstance(task, CombinedFileScanTask) else [task]))
 
-    def read_splits(self, splits: Iterable[FileSplit], read_ahead: float = _READ_AHEAD) -> pa.RecordBatchReader:
+    def read_splits(self, splits: Iterable[FileSplit], read_ahead: float = READ_AHEAD) -> pa.RecordBatchReader:
         """Stream splits in order, on `pyarrow.cpu_count()` threads, and on more while they wait for the network."""
-        return pa.RecordBatchReader.from_batches(self.schema, _Unforgetting(self._batches(splits, read_ahead)))
-
-    def _batches(self, splits: Iterable[FileSplit], read_ahead: float) -> Iterator[pa.RecordBatch]:
-        pieces = peekable(piece for split in splits for piece in _cut(split))
-        if not pieces or self._limit == 0:
-            return
-        local, cores = is_local(pieces.peek().path), pa.cpu_count()
-        most_files = _LOCAL_FILES_IN_A_JOB if local and self._limit is None else 1
-        runs = constrained_batches(pieces, _JOB_BYTES, most_files, get_len=lambda piece: piece.length, strict=False)
-        jobs = peekable(Job(self._read_run(run), cost=sum(piece.length for piece in run)) for run in runs)
-        if not jobs[1:2] or (local and (cores == 1 or self._limit is not None)):
-            batches = (batch for job in jobs for batch in job.results)
-        else:
-            pace = Pace(cores + cores // 4, 0 if local else REMOTE_THREADS, _FETCH_BUDGET, read_ahead)
-            batches = in_order(jobs, pace, size_of=pa.RecordBatch.get_total_buffer_size)
-        with closing(batches):
-            yield from batches if self._limit is None else _first_rows(batches, self._limit)
+        batches = scheduled(self._read_run, splits, self._limit, read_ahead)
+        return pa.RecordBatchReader.from_batches(self.schema, _Unforgetting(batches))
 
     def _read_run(self, pieces: Sequence[FileSplit]) -> Iterator[pa.RecordBatch]:
         batches = (batch for piece in pieces for batch in read_split(self._files, self._selection, piece))
-        return joined(batches) if len(pieces) > 1 else batches
+        for batch in joined(batches) if len(pieces) > 1 else batches:
+            is_labelled = not self.schema or batch.schema.equals(self.schema, check_metadata=True)
+            yield batch if is_labelled else pa.record_batch(batch.columns, schema=self.schema)
 
     def __repr__(self) -> str:
         return f"TaskReader(columns={len(self.schema)})"
@@ -100,23 +75,3 @@ class _Unforgetting(Iterator[pa.RecordBatch]):
         except BaseException as ending:
             self._ending = None if isinstance(ending, StopIteration) else ending
             raise
-
-
-def _cut(split: FileSplit) -> Iterator[FileSplit]:
-    """Cut a large split into pieces of about `_JOB_BYTES`, at the file's offsets if it has some."""
-    start, end = split.start, split.start + split.length
-    if split.length >= 2 * _JOB_BYTES:
-        step = max(_JOB_BYTES, split.length // 1024)
-        for offset in usable_offsets(split.planned) or range(start, end, step):
-            if start + _JOB_BYTES <= offset < end:
-                yield new_split((split.planned, start, offset - start, 0))
-                start = offset
-    yield new_split((split.planned, start, end - start, 0))
-
-
-def _first_rows(batches: Iterable[pa.RecordBatch], limit: int) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        yield batch.slice(0, min(limit, len(batch)))
-        limit -= len(batch)
-        if limit <= 0:
-            return

@@ -74,9 +74,3 @@ class Source(ABC):
 
 def arrow_layout(schema: pa.Schema) -> Column:
     return from_arrow(pa.field("", pa.struct(schema)), count())
-
-
-def arrow_schema_key(schema: pa.Schema) -> bytes:
-    """Unlike the schema itself, its serialized form compares field ids."""
-    key: bytes = schema.remove_metadata().serialize().to_pybytes()
-    return key

@@ -29,6 +29,7 @@ _KEY_CHUNK_BYTES = 64 * MIB
 
 
 def read_split(files: TableFiles, selection: Selection, split: FileSplit) -> Iterator[pa.RecordBatch]:
+    """Yield the rows. A batch that needed no conversion still has the file's field metadata."""
     task, owned = split.task, owned_range(split.planned, split.start, split.length)
     deletes = sorted(task.delete_files, key=lambda delete: delete.file_path)
     by_position, by_equality = map(list, partition(lambda d: d.content == DataFileContent.EQUALITY_DELETES, deletes))
@@ -38,7 +39,8 @@ def read_split(files: TableFiles, selection: Selection, split: FileSplit) -> Ite
         file = _DataFile(files, selection, task.file, source, schema)
         sections, must_filter = file.sections_to_read()
         if sections:
-            deleted = [*deleted_positions(files, by_position, task.file), *file.equal_rows(sections, by_equality)]
+            deleted = deleted_positions(files, by_position, task.file) if by_position else []
+            deleted += file.equal_rows(sections, by_equality) if by_equality else ()
             yield from file.rows(sections, must_filter, deleted)
 
 
@@ -98,17 +100,19 @@ class _DataFile:
             projection = self._schema.projection("selected", selection.fields)
         deleted = deletes[0].union(*deletes[1:]) if len(deletes) > 1 else deletes[0] if deletes else None
         for position, raw in self._source.batches(sections, projection):
-            arrays, count = projection.apply(raw, self._constants), len(raw)
+            batch, count = raw, len(raw)
             keep = live_rows(deleted, position, count) if deleted else None
-            if must_filter:
-                passing = self._matches(arrays[width:], count)
-                keep = passing if keep is None else pc.and_(keep, passing)
-            columns = arrays[:width] + [self._metadata(field, position, count) for field in selection.metadata_fields]
-            batch = pa.record_batch(columns, schema=selection.arrow_schema) if columns else without_columns(count)
+            if must_filter or not (projection.is_in_place and raw.schema.equals(selection.arrow_schema)):
+                arrays = projection.apply(raw, self._constants)
+                columns = arrays[:width] + [self._metadata(f, position, count) for f in selection.metadata_fields]
+                batch = pa.record_batch(columns, schema=selection.arrow_schema) if columns else without_columns(count)
+                if must_filter:
+                    passing = self._matches(arrays[width:], count)
+                    keep = passing if keep is None else pc.and_(keep, passing)
             if keep is None or not keep.false_count:
                 yield batch
             elif keep.true_count:
-                yield batch.filter(keep) if columns else without_columns(keep.true_count)
+                yield batch.filter(keep) if batch.num_columns else without_columns(keep.true_count)
 
     def _metadata(self, field: NestedField, position: int, count: int) -> pa.Array:
         if field == POSITION_COLUMN:

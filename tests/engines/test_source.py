@@ -3,6 +3,7 @@
 import pickle
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 
 import pyarrow as pa
 import pytest
@@ -10,13 +11,13 @@ from pyiceberg.expressions import GreaterThanOrEqual
 from pyiceberg.types import NestedField, StructType
 
 from pyiceberg_planutil import plan_scan
-from pyiceberg_planutil.reading.batches import joined
 from pyiceberg_planutil.engines.source import Pushdown, Source
+from pyiceberg_planutil.reading.batches import joined
 from testbed.tables import TableWriter, schema_of, sqlite_catalog
 from tests.reading.support import numbered
 
 
-@pytest.fixture(params=["ray", "daft"])
+@pytest.fixture(params=[engine for engine in ("ray", "daft") if find_spec(engine)])
 def engine(request):
     return request.param
 
