@@ -3,35 +3,26 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import pyiceberg_planutil
 from pyiceberg_planutil import StreamingOffset
-from testbed.tables import schema_of
+from tests.manual import ROOT, code_in, sample_table
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ELSEWHERE = ("engines", "conformance")  # These need a cluster or Spark.
 
 
-def code_in(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
-
-
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if code_in(p) and p.stem not in ("engines", "conformance")], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [p for p in PAGES if code_in(p) and p.stem not in ELSEWHERE], ids=lambda p: p.name)
 def test_the_code_runs(page, create, tmp_path, monkeypatch):
-    """The pages left out need a cluster or Spark, and run with those tests."""
-    writer = create(schema_of(id="long", day="int", kind="string", text="string"), partition_by=["day"])
-    snapshot = writer.append({"id": [1, 2, 3], "day": [19, 20, 21], "kind": ["click"] * 3, "text": ["a", "b", None]})
+    table = sample_table(create)
     initial_offset = tmp_path / "spark-checkpoint/sources/0/offsets/0"
     initial_offset.parent.mkdir(parents=True)
-    initial_offset.write_text(StreamingOffset(snapshot.snapshot_id, 0).to_json())
+    initial_offset.write_text(StreamingOffset(table.metadata.current_snapshot_id, 0).to_json())
     monkeypatch.chdir(tmp_path)
 
-    names = {"table": writer.table}
+    names = {"table": table}
     for block in code_in(page):
         exec(compile(block, page, "exec"), names)
     assert names.keys() & set(pyiceberg_planutil.__all__)

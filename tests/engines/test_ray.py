@@ -16,6 +16,7 @@ from testbed.ray import local_cluster
 from testbed.tables import Layout, schema_of
 from tests.engines.random_filters import awkward_table, random_filter
 from tests.engines.support import manifest_for_each_partition, python, watch_manifests, with_deletes
+from tests.manual import ROOT, code_in, sample_table
 from tests.reading.support import FINE, local, numbered
 
 
@@ -183,3 +184,12 @@ def test_daft_on_the_ray_runner(cluster, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", cluster.address)
     monkeypatch.setenv("DAFT_RUNNER", "ray")
     assert "5 passed" in python("-m", "pytest", "-q", "tests/engines/test_daft.py::TestOnAnyRunner")
+
+
+def test_the_manuals_code_runs(create, tmp_path, monkeypatch):
+    names = {"table": sample_table(create)}
+    monkeypatch.chdir(tmp_path)
+    for block in code_in(ROOT / "docs/engines.md"):
+        exec(block, names)
+    assert names["dataset"].count() == names["frame"].count_rows() == names["plan"].count() == 2
+    assert list(tmp_path.glob("out/0/*.parquet"))
