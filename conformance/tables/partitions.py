@@ -54,7 +54,7 @@ def identity_of_each_type(t: SparkTable) -> Cases:
         "ratio double": "id % 4 / 2",
         "amount decimal(20, 3)": "id % 4 * -1.5",
         "day date": "date_from_unix_date(-(id % 4))",
-        "moment timestamp": "timestamp_micros(id % 4 * -1000001)",  # ORC cannot store the last second before 1970.
+        "moment timestamp": "timestamp_micros(id % 4 * -1)",  # ORC cannot store these, but the partition values can.
         "wall timestamp_ntz": "to_timestamp_ntz(timestamp_micros(id % 4))",
         "text string": "elt(id % 4 + 1, '', 'a/b=c d%20+é', 'null', 'x')",
         "bytes binary": "binary(string(id % 4))",

@@ -45,7 +45,7 @@ _ENTRY_COLUMNS = ("status", "snapshot_id", "sequence_number")
 
 EntryCache: TypeAlias = Cache[tuple[pa.RecordBatch, int]]
 
-SCAN_CACHE: EntryCache = Cache(128 * MIB, size_of=lambda cached: cached[1])
+SCAN_CACHE: EntryCache = Cache(64 * MIB, size_of=lambda cached: cached[1])
 PASSING_CACHE: EntryCache = Cache(128 * MIB, size_of=lambda cached: max(cached[1], MIB // 2))
 """For streams, which never come back to a manifest: it keeps only the last few hundred, however small."""
 

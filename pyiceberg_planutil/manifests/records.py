@@ -12,14 +12,7 @@ from pyiceberg.types import IcebergType, UUIDType
 
 from pyiceberg_planutil.errors import UnsupportedError
 
-_FIELD_NAMES = [field.name for field in DATA_FILE_TYPE[3].fields]
-
-
-def new_data_file(spec_id: int, **fields: Any) -> DataFile:
-    """Return a pyiceberg `DataFile` that has room for the fields of format v3."""
-    file = DataFile(*map(fields.get, _FIELD_NAMES))
-    file.spec_id = spec_id
-    return file
+FIELD_NAMES = [field.name for field in DATA_FILE_TYPE[3].fields]
 
 
 class Entries:
@@ -63,15 +56,23 @@ class Entries:
 
     def data_file(self, row: int) -> DataFile:
         if row not in self._files:
-            fields = {name: self[name][row] for name in self._field_names}
-            fields["content"] = DataFileContent(fields.get("content", DataFileContent.DATA))
-            fields["file_format"] = self.formats[fields["file_format"]]
-            self._files[row] = new_data_file(self.spec_id, partition=Record(*self.partitions[row]), **fields)
+            self._files[row] = file = DataFile(*[column[row] for column in self._fields])
+            file.spec_id = self.spec_id
         return self._files[row]
 
     @cached_property
-    def _field_names(self) -> list[str]:
-        return [name for name in self.batch.schema.names if name in _FIELD_NAMES]
+    def _fields(self) -> list[Sequence[Any]]:
+        """The values of each of `DataFile`'s fields."""
+        known = {name: self[name] for name in self.batch.schema.names if name in FIELD_NAMES}
+        known |= {
+            "content": list(map(DataFileContent, known["content"]))
+            if "content" in known
+            else [DataFileContent.DATA] * len(self),
+            "file_format": [self.formats[name] for name in known["file_format"]],
+            "partition": [Record(*values) for values in self.partitions],
+        }
+        absent = [None] * len(self)
+        return [known.get(name, absent) for name in FIELD_NAMES]
 
 
 _NAN = float("nan")

@@ -29,7 +29,7 @@ from pyiceberg_planutil.filters.predicates import leaves
 from pyiceberg_planutil.filters.scan_filter import conjunction
 from pyiceberg_planutil.filters.values import FLOAT_TYPES, TIMESTAMP_TYPES
 from pyiceberg_planutil.manifests.finding import Found, Query
-from pyiceberg_planutil.manifests.records import comparable, new_data_file
+from pyiceberg_planutil.manifests.records import FIELD_NAMES, comparable
 from pyiceberg_planutil.manifests.table import TableView
 
 _LONGEST_WAIT_SECONDS = 600
@@ -127,14 +127,15 @@ def _content_file(table: TableView, file: dict[str, Any]) -> DataFile:
     if isinstance(values, dict):  # servers of Java Iceberg before 1.11 key the values by field id
         values = [values.get(str(field.field_id)) for field in table.specs[spec_id].fields]
     partition = map(_partition_value, values, table.partition_types(spec_id))
-    return new_data_file(
-        spec_id,
-        content=DataFileContent.from_rest_type(file["content"].lower().replace("_", "-")),
-        file_format=FileFormat(file["file-format"]),
-        key_metadata=bytes.fromhex(file.get("key-metadata") or "") or None,
-        partition=Record(*comparable(list(partition))),
-        **{name: file.get(name.replace("_", "-")) for name in _PLAIN_FIELDS},
-    )
+    fields = {name: file.get(name.replace("_", "-")) for name in _PLAIN_FIELDS} | {
+        "content": DataFileContent.from_rest_type(file["content"].lower().replace("_", "-")),
+        "file_format": FileFormat(file["file-format"]),
+        "key_metadata": bytes.fromhex(file.get("key-metadata") or "") or None,
+        "partition": Record(*comparable(list(partition))),
+    }
+    parsed = DataFile(*map(fields.get, FIELD_NAMES))
+    parsed.spec_id = spec_id
+    return parsed
 
 
 def _partition_value(value: Any, field_type: IcebergType) -> Any:

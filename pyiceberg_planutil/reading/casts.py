@@ -19,7 +19,7 @@ def cast_primitive(array: pa.Array, wanted: pa.DataType) -> pa.Array:
     """Convert without changing any value, except that times are cut down to the table's precision."""
     array, target = storage(array), getattr(wanted, "storage_type", wanted)
     if types.is_dictionary(array.type):
-        array = cast_primitive(array.dictionary, target).take(array.indices)
+        return wrap(cast_primitive(array.dictionary, target).take(array.indices), wanted)
     source = array.type
     if source == pa.float64() and target == pa.float32():
         raise ValueError("it holds a double where the schema in use has a float")

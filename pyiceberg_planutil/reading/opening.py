@@ -59,8 +59,8 @@ class TableFiles:
             source = _SOURCES[file.file_format](opened, request)
             yield source, self._schema_of(source)
 
-    def whole(self, file: DataFile, dictionaries: bool = False) -> Request:
-        return Request(PlannedFile.of(FileScanTask(file)), range(2**62), self.identity(file), dictionaries=dictionaries)
+    def whole(self, file: DataFile) -> Request:
+        return Request(PlannedFile.of(FileScanTask(file)), range(2**62), self.identity(file))
 
     def _schema_of(self, source: Source) -> "FileSchema":
         key = source.schema_key

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from more_itertools import consecutive_groups
 
@@ -12,7 +13,6 @@ from pyiceberg_planutil.core.arguments import KIB, MIB
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.files.storage import OpenFile
 from pyiceberg_planutil.filters.statistics import Statistics
-from pyiceberg_planutil.filters.values import NANOSECOND_TYPES
 from pyiceberg_planutil.reading.batches import BATCH_ROWS, batch_bytes, bounded
 from pyiceberg_planutil.reading.layout import Column
 from pyiceberg_planutil.reading.parquet_footer import Footer, span
@@ -24,7 +24,9 @@ TAIL_BYTES = 64 * KIB  # what Arrow reads in the hope that it holds the footer
 
 _SMALLEST_PROBED = 64 * KIB
 _SMALLEST_PROBED_BY_REQUEST = 512 * KIB
-_FEWEST_ROWS_ALLOWED = 4096
+_FEW_ROWS = 4096
+_SHORT_TEXT = 64
+_TEXT_TYPES = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
 _WORST_FIRST_BATCH = 256 * MIB
 
 
@@ -71,7 +73,7 @@ class ParquetSource(Source):
     def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
         leaves = sorted(projection.leaves)
         self._prefetch(sections, projection)
-        reader = self._reader_for(projection)
+        reader = self._reader_for(sections, projection)
         for run in map(list, consecutive_groups(sections)):
             position, end = self._footer.first_rows[run[0]], self._footer.first_rows[run[-1] + 1]
             for batch in self._decode(reader, run, leaves, end - position):
@@ -94,7 +96,7 @@ class ParquetSource(Source):
         Rows may widen at any point, so no batch is longer than a row group, unless those are tiny.
         """
         groups = [self._footer.groups[index] for index in run]
-        most = min(max(_FEWEST_ROWS_ALLOWED, *(group.num_rows for group in groups)), BATCH_ROWS)
+        most = min(max(_FEW_ROWS, *(group.num_rows for group in groups)), BATCH_ROWS)
         first = min(_WORST_FIRST_BATCH // max(1, *(group.total_byte_size for group in groups)), most)
         stored_width = 1
         if rows > first:
@@ -123,15 +125,26 @@ class ParquetSource(Source):
     def _reader(self) -> pq.ParquetReader:
         return self._open(self._footer.metadata)
 
-    def _reader_for(self, projection: Projection) -> pq.ParquetReader:
-        if self.request.dictionaries:
-            return self._open(self._footer.metadata, dictionaries=list(projection.leaves))
-        schema = self._footer.metadata.schema
-        nanoseconds = any(
-            isinstance(wanted, NANOSECOND_TYPES) and schema.column(leaf).physical_type == "INT96"
-            for leaf, (_, wanted) in projection.leaves.items()
+    def _reader_for(self, sections: Sequence[int], projection: Projection) -> pq.ParquetReader:
+        metadata = self._footer.metadata
+        # All or none: beside a dictionary, Arrow reads other strings in a type that needs another copy.
+        texts = [column.leaf for column in projection.top_level_text]
+        dictionaries = texts if all(self._is_best_as_dictionary(leaf, sections) for leaf in texts) else None
+        in_nanos = any(metadata.schema.column(leaf).physical_type == "INT96" for leaf in projection.nanosecond_leaves)
+        return (
+            self._open(metadata, dictionaries, "ns" if in_nanos else "us") if dictionaries or in_nanos else self._reader
         )
-        return self._open(self._footer.metadata, int96_unit="ns") if nanoseconds else self._reader
+
+    def _is_best_as_dictionary(self, leaf: int, sections: Sequence[int]) -> bool:
+        """Few distinct strings are quicker to read as a dictionary and expand afterwards, once rows are filtered."""
+        for index in sections:
+            if self._footer.groups[index].num_rows < _FEW_ROWS:
+                return False
+            chunk = self._footer.chunk(index, leaf)
+            is_small = chunk.physical_type == "BYTE_ARRAY" and chunk.total_uncompressed_size < 3 * chunk.num_values
+            if not is_small or any(encoding.startswith("DELTA") for encoding in chunk.encodings):
+                return False
+        return True
 
     def _open(
         self, metadata: pq.FileMetaData | None, dictionaries: list[int] | None = None, int96_unit: str = "us"
@@ -152,7 +165,14 @@ class ParquetSource(Source):
 
 
 def _expanded_size(batch: pa.RecordBatch) -> int:
-    """Return the bytes of a batch once its dictionaries are decoded. Files written from Arrow can keep them."""
-    dictionaries = (batch.column(at).dictionary for at, t in enumerate(batch.schema.types) if pa.types.is_dictionary(t))
-    expanded = sum(values.nbytes * len(batch) // max(len(values), 1) for values in dictionaries)
-    return int(batch.get_total_buffer_size() + expanded)
+    """Return the bytes of a batch once its dictionaries are decoded."""
+    size: int = batch.get_total_buffer_size()
+    for position, kind in enumerate(batch.schema.types):
+        if pa.types.is_dictionary(kind) and kind.value_type in _TEXT_TYPES:
+            column = batch.column(position)
+            lengths = pc.binary_length(column.dictionary)
+            if (longest := pc.max(lengths).as_py() or 0) <= _SHORT_TEXT:
+                size += (longest + 4) * len(batch)
+            else:
+                size += pc.sum(lengths.take(column.indices), min_count=0).as_py()
+    return size

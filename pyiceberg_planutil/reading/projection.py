@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyiceberg.io.pyarrow import schema_to_pyarrow
-from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType, UnknownType
+from pyiceberg.types import BinaryType, IcebergType, ListType, MapType, NestedField, StringType, StructType, UnknownType
 
 from pyiceberg_planutil.filters.columns import columns_of
-from pyiceberg_planutil.filters.values import arrow_values
+from pyiceberg_planutil.filters.values import NANOSECOND_TYPES, TIMESTAMP_TYPES, arrow_values
 from pyiceberg_planutil.reading.casts import cast_primitive, storage, wrap
 from pyiceberg_planutil.reading.layout import Column, Kind
 
@@ -32,18 +32,27 @@ class Projection:
         flat_ids = [column.field_id if column.kind == "primitive" else None for column in self.top_level]
         self.is_in_place = flat_ids == [field.field_id for field in fields]
         """Whether the file has just these fields, in order, so that at most their names and types can differ."""
+        texts = {leaf for leaf, (_, wanted) in self.leaves.items() if isinstance(wanted, StringType | BinaryType)}
+        self.top_level_text = [column for column in self.top_level if column.leaf in texts]
+        self.nanosecond_leaves = [
+            leaf for leaf, (_, wanted) in self.leaves.items() if isinstance(wanted, NANOSECOND_TYPES)
+        ]
 
     def apply(self, batch: pa.RecordBatch, constants: Constants) -> list[pa.Array]:
         return [getter(batch, constants) for getter in self._getters]
 
     def _struct_getters(self, struct: Column, fields: Sequence[NestedField]) -> list[_Convert]:
         by_id = {child.field_id: child for child in struct.children}
-        return [
-            partial(_get, column.name, self._converter(column, field.field_type))
-            if (column := by_id.get(field.field_id)) and not isinstance(field.field_type, UnknownType)
-            else partial(_fill, field, _arrow_type(field.field_type))
-            for field in fields
-        ]
+        return [self._getter(by_id.get(field.field_id), field) for field in fields]
+
+    def _getter(self, column: Column | None, field: NestedField) -> _Convert:
+        if column is None or isinstance(field.field_type, UnknownType):
+            return partial(_fill, field, _arrow_type(field.field_type))
+        get = partial(_get, column.name, self._converter(column, field.field_type))
+        if isinstance(field.field_type, TIMESTAMP_TYPES) and getattr(column.arrow_type, "unit", None) == "ns":
+            # ORC cannot store the last second before 1970, but a partition value can.
+            return partial(_partition_value_first, field, _arrow_type(field.field_type), get)
+        return get
 
     def _converter(self, column: Column, wanted: IcebergType) -> _Convert:
         if column.kind != _kind(wanted):
@@ -90,6 +99,12 @@ def _fill(field: NestedField, arrow_type: pa.DataType, rows: _Rows, constants: C
     if field.required:
         raise ValueError(f"it lacks the required column {field.name}")
     return pa.nulls(len(rows), arrow_type)
+
+
+def _partition_value_first(
+    field: NestedField, arrow_type: pa.DataType, get: _Convert, rows: _Rows, constants: Constants
+) -> pa.Array:
+    return get(rows, constants) if constants.get(field.field_id) is None else _fill(field, arrow_type, rows, constants)
 
 
 def _primitive(arrow_type: pa.DataType, array: pa.Array, _: Constants) -> pa.Array:

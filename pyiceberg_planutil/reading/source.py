@@ -2,9 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -19,8 +18,7 @@ from pyiceberg_planutil.reading.projection import Projection
 FOOTERS: Cache[Any] = Cache(256 * MIB, size_of=lambda footer: footer.memory)
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """The part of a file to read."""
 
     file: PlannedFile
@@ -29,8 +27,6 @@ class Request:
     """Names the file's content, for caches."""
     numbered: bool = False
     """Whether positions must count from the start of the file. Some formats pay extra for that."""
-    dictionaries: bool = False
-    """Whether text may come dictionary-encoded."""
 
     @property
     def is_whole_file(self) -> bool:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from more_itertools import constrained_batches, map_reduce, partition
+from more_itertools import constrained_batches, map_reduce
 from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.types import NestedField
 from pyroaring import BitMap64
@@ -31,8 +32,10 @@ _KEY_CHUNK_BYTES = 64 * MIB
 def read_split(files: TableFiles, selection: Selection, split: FileSplit) -> Iterator[pa.RecordBatch]:
     """Yield the rows. A batch that needed no conversion still has the file's field metadata."""
     task, owned = split.task, owned_range(split.planned, split.start, split.length)
-    deletes = sorted(task.delete_files, key=lambda delete: delete.file_path)
-    by_position, by_equality = map(list, partition(lambda d: d.content == DataFileContent.EQUALITY_DELETES, deletes))
+    by_position: list[DataFile] = []
+    by_equality: list[DataFile] = []
+    for delete in sorted(task.delete_files, key=attrgetter("file_path")):
+        (by_equality if delete.content == DataFileContent.EQUALITY_DELETES else by_position).append(delete)
     numbered = bool(by_position) or POSITION_COLUMN in selection.metadata_fields
     request = Request(split.planned, owned, files.identity(task.file), numbered)
     with files.open(task.file, request, selection.all_columns) as (source, schema):
@@ -93,26 +96,30 @@ class _DataFile:
                     yield to_bitmap(positions.take(matched))
 
     def rows(self, sections: Sequence[int], must_filter: bool, deletes: list[BitMap64]) -> Iterator[pa.RecordBatch]:
-        selection, width = self._selection, len(self._selection.fields)
+        selection, keys = self._selection, self._selection.filter_keys
+        selected = needed = self._schema.projection("selected", selection.fields)
         if must_filter:
-            projection = self._schema.projection("filtered", selection.filtered_fields)
-        else:
-            projection = self._schema.projection("selected", selection.fields)
+            needed = self._schema.projection("filtered", selection.filtered_fields)
+            checked = self._schema.projection(keys.field_ids, keys.fields)
         deleted = deletes[0].union(*deletes[1:]) if len(deletes) > 1 else deletes[0] if deletes else None
-        for position, raw in self._source.batches(sections, projection):
-            batch, count = raw, len(raw)
+        for position, raw in self._source.batches(sections, needed):
+            count = len(raw)
             keep = live_rows(deleted, position, count) if deleted else None
-            if must_filter or not (projection.is_in_place and raw.schema.equals(selection.arrow_schema)):
-                arrays = projection.apply(raw, self._constants)
-                columns = arrays[:width] + [self._metadata(f, position, count) for f in selection.metadata_fields]
-                batch = pa.record_batch(columns, schema=selection.arrow_schema) if columns else without_columns(count)
-                if must_filter:
-                    passing = self._matches(arrays[width:], count)
-                    keep = passing if keep is None else pc.and_(keep, passing)
-            if keep is None or not keep.false_count:
-                yield batch
-            elif keep.true_count:
-                yield batch.filter(keep) if batch.num_columns else without_columns(keep.true_count)
+            if must_filter:
+                passing = self._matches(checked.apply(raw, self._constants), count)
+                keep = passing if keep is None else pc.and_(keep, passing)
+            extra = [self._metadata(field, position, count) for field in selection.metadata_fields]
+            if keep is not None and keep.false_count:  # before converting, which may expand dictionaries
+                if not keep.true_count:
+                    continue
+                raw = raw.filter(keep) if raw.num_columns else without_columns(keep.true_count)
+                extra = [column.filter(keep) for column in extra]
+            if selected.is_in_place and not extra and raw.schema.equals(selection.arrow_schema):
+                yield raw
+            elif columns := selected.apply(raw, self._constants) + extra:
+                yield pa.record_batch(columns, schema=selection.arrow_schema)
+            else:
+                yield without_columns(len(raw))
 
     def _metadata(self, field: NestedField, position: int, count: int) -> pa.Array:
         if field == POSITION_COLUMN:

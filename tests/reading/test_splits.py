@@ -180,3 +180,12 @@ def test_a_narrow_column_weighs_little_when_weighed_as_projected(writer):
         return task.weight
 
     assert weight("id") < weight("id", "text") / 50
+
+
+def test_rows_that_widen_midway_still_come_in_bounded_batches(writer):
+    text = pa.DictionaryArray.from_arrays([0] * 20_000 + [1] * 60_000, ["", "x" * 4096]).cast(pa.large_string())
+    writer.append(writer.data_file({"id": range(len(text)), "text": text}, Layout(group_rows=10_000)))
+    batches = plan_scan(writer.table.scan()).to_arrow_batch_reader()
+    sizes = [(len(batch), batch.get_total_buffer_size()) for batch in batches]
+    assert sum(count for count, _ in sizes) == len(text)
+    assert max(size for _, size in sizes) < 1.1 * 10_000 * 4096
