@@ -20,16 +20,18 @@ lint: $(VENV)/.has-lint
 conformance: $(VENV)/.has-conformance
 	$(BIN)/pytest -q conformance
 
-package: $(VENV)/.has-package
+package: $(BIN)/uv
 	UV=$(abspath $(BIN))/uv .ci/package
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-$(BIN)/python:
+# uv, because the pip that comes with older Pythons cannot resolve these extras.
+$(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
 
 # Installs the package, editable, with one extra.
-$(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+$(VENV)/.has-%: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[$*]"
 	touch $@
