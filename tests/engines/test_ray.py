@@ -186,10 +186,15 @@ def test_daft_on_the_ray_runner(cluster, monkeypatch):
     assert "5 passed" in python("-m", "pytest", "-q", "tests/engines/test_daft.py::TestOnAnyRunner")
 
 
-def test_the_manuals_code_runs(create, tmp_path, monkeypatch):
-    names = {"table": sample_table(create)}
-    monkeypatch.chdir(tmp_path)
-    for block in code_in(ROOT / "docs/engines.md"):
-        exec(block, names)
-    assert names["dataset"].count() == names["frame"].count_rows() == names["plan"].count() == 2
+def test_the_manuals_code_runs(create, tmp_path, cluster, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    monkeypatch.setenv("DAFT_RUNNER", "native")
+    program = [
+        f"import os; os.chdir({str(tmp_path)!r})",
+        "from pyiceberg.table import StaticTable",
+        f"table = StaticTable.from_metadata({sample_table(create).metadata_location!r})",
+        *code_in(ROOT / "docs/engines.md"),
+        "print('counts', dataset.count(), frame.count_rows(), plan.count())",
+    ]
+    assert "counts 2 2 2" in python("-c", "\n".join(program))
     assert list(tmp_path.glob("out/0/*.parquet"))
