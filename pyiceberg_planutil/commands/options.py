@@ -22,7 +22,7 @@ def seconds(text: str) -> float:
     """
     found = re.fullmatch(r"(\d*\.?\d+) *([a-z]*)", text.strip().lower())
     if not found or found[2] not in _SECONDS_IN:
-        raise ValueError(f"{text!r} is not a time such as 5, 500ms or 2m.")
+        raise click.BadParameter(f"{text!r} is not a time such as 5, 500ms or 2m.")
     return float(found[1]) * _SECONDS_IN[found[2]]
 
 
