@@ -10,6 +10,8 @@ from pyiceberg_planutil.errors import LimitExceededError
 MAX_TILES_IN_A_FILE = 1_000_000
 MAX_TILES_IN_A_PLAN = 20_000_000
 
+EVERY_BYTE = range(2**62)
+
 
 def usable_offsets(file: PlannedFile) -> Sequence[int] | None:
     """Return the file's split offsets if they ascend strictly and lie inside the file."""
@@ -57,10 +59,10 @@ def owned_range(file: PlannedFile, start: int, length: int) -> range:
     """
     first, end = first_byte(file), start + length
     if file.size <= 0:
-        return range(2**62)
+        return EVERY_BYTE
     if length == 0 or end <= first or start >= file.size:
         return range(0)
-    return range(0 if start <= first else start, 2**62 if end >= file.size else end)
+    return range(0 if start <= first else start, EVERY_BYTE.stop if end >= file.size else end)
 
 
 def _check_tile_count(count: int, limit: int, split_size: int, what: str) -> None:

@@ -12,6 +12,7 @@ from pyiceberg.types import NestedField
 
 from pyiceberg_planutil.core.arguments import MIB
 from pyiceberg_planutil.core.files import PlannedFile
+from pyiceberg_planutil.core.ranges import EVERY_BYTE
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.files.storage import open_file, without_catalog_access
 from pyiceberg_planutil.reading.avro import AvroSource
@@ -60,17 +61,15 @@ class TableFiles:
             yield source, self._schema_of(source)
 
     def whole(self, file: DataFile) -> Request:
-        return Request(PlannedFile.of(FileScanTask(file)), range(2**62), self.identity(file))
+        return Request(PlannedFile.of(FileScanTask(file)), EVERY_BYTE, self.identity(file))
 
     def _schema_of(self, source: Source) -> "FileSchema":
         key = source.schema_key
         if (schema := self._schemas.get(key)) is None:
-            root = (
-                with_mapping(source.layout(), self._name_mapping.root)
-                if self._name_mapping is not None
-                else source.layout()
-            )
-            if self._name_mapping is None and all(column.field_id is None for column in root.children):
+            root = source.layout()
+            if self._name_mapping is not None:
+                root = with_mapping(root, self._name_mapping.root)
+            elif all(column.field_id is None for column in root.children):
                 raise ValueError("it has no field ids, and the table has no schema.name-mapping.default")
             if len(self._schemas) >= _SCHEMAS_KEPT:
                 self._schemas = {}

@@ -131,9 +131,9 @@ class ParquetSource(Source):
         texts = [column.leaf for column in projection.top_level_text]
         dictionaries = texts if all(self._is_best_as_dictionary(leaf, sections) for leaf in texts) else None
         in_nanos = any(metadata.schema.column(leaf).physical_type == "INT96" for leaf in projection.nanosecond_leaves)
-        return (
-            self._open(metadata, dictionaries, "ns" if in_nanos else "us") if dictionaries or in_nanos else self._reader
-        )
+        if dictionaries or in_nanos:
+            return self._open(metadata, dictionaries, "ns" if in_nanos else "us")
+        return self._reader
 
     def _is_best_as_dictionary(self, leaf: int, sections: Sequence[int]) -> bool:
         """Few distinct strings are quicker to read as a dictionary and expand afterwards, once rows are filtered."""

@@ -75,8 +75,7 @@ class _DataFile:
         probed = source.prepare_probes(undecided, projection) if self._reads_more_than(projection.leaves) else ()
 
         def has_match(section: int) -> bool:
-            batches = (batch for _, batch in source.batches([section], projection))
-            return any(self._matches(projection.apply(b, self._constants), len(b)).true_count for b in batches)
+            return any(self._matches(batch).true_count for _, batch in source.batches([section], projection))
 
         kept = [(section, mixed) for section, mixed in candidates if section not in probed or has_match(section)]
         return [section for section, _ in kept], any(mixed for _, mixed in kept)
@@ -96,17 +95,16 @@ class _DataFile:
                     yield to_bitmap(positions.take(matched))
 
     def rows(self, sections: Sequence[int], must_filter: bool, deletes: list[BitMap64]) -> Iterator[pa.RecordBatch]:
-        selection, keys = self._selection, self._selection.filter_keys
+        selection = self._selection
         selected = needed = self._schema.projection("selected", selection.fields)
         if must_filter:
             needed = self._schema.projection("filtered", selection.filtered_fields)
-            checked = self._schema.projection(keys.field_ids, keys.fields)
         deleted = deletes[0].union(*deletes[1:]) if len(deletes) > 1 else deletes[0] if deletes else None
         for position, raw in self._source.batches(sections, needed):
             count = len(raw)
             keep = live_rows(deleted, position, count) if deleted else None
             if must_filter:
-                passing = self._matches(checked.apply(raw, self._constants), count)
+                passing = self._matches(raw)
                 keep = passing if keep is None else pc.and_(keep, passing)
             extra = [self._metadata(field, position, count) for field in selection.metadata_fields]
             if keep is not None and keep.false_count:  # before converting, which may expand dictionaries
@@ -126,10 +124,11 @@ class _DataFile:
             return pa.arange(position, position + count)
         return pa.repeat(pa.scalar(self._path, pa.large_string()), count)
 
-    def _matches(self, arrays: Sequence[pa.Array], count: int) -> pa.Array:
+    def _matches(self, raw: pa.RecordBatch) -> pa.Array:
         keys = self._selection.filter_keys
+        arrays = self._schema.projection(keys.field_ids, keys.fields).apply(raw, self._constants)
         columns = dict(zip(keys.field_ids, keys.values(arrays), strict=True))
-        return matches(self._selection.row_filter, columns.__getitem__, count)
+        return matches(self._selection.row_filter, columns.__getitem__, len(raw))
 
     def _reads_more_than(self, leaves: Mapping[int, Any]) -> bool:
         return not self._schema.projection("selected", self._selection.fields).leaves.keys() <= leaves.keys()
