@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from copy import copy
+from functools import partial
 from operator import itemgetter
 from threading import Lock
 from typing import Any
@@ -50,31 +51,35 @@ def read_whole(io: FileIO, path: str) -> bytes:
 @contextmanager
 def open_file(io: FileIO, path: str) -> Iterator["OpenFile"]:
     """Open a file for ranged reads. Any failure inside the block is blamed on it."""
-    with blame(path, io.properties), closing(io.new_input(path).open()) as stream:
-        yield OpenFile(stream, is_local(path))
+    with closing(OpenFile(io, path)) as file, file.blame():
+        yield file
 
 
 class OpenFile:
     """A file that serves reads from ranges fetched beforehand, and fetches exactly what is asked for otherwise."""
 
-    def __init__(self, stream: Any, local: bool) -> None:
-        self._stream = stream
+    def __init__(self, io: FileIO, path: str) -> None:
+        self.blame = partial(blame, path, io.properties)
+        """Gives a block in which any failure is blamed on this file."""
         self._seeking = Lock()
         self._held: list[tuple[int, pa.Buffer]] = []
-        self.is_direct = local and isinstance(stream, pa.NativeFile)
+        with self.blame():
+            self._stream: Any = io.new_input(path).open()
+            self.size = _size_of(self._stream)
+        self.is_direct = is_local(path) and isinstance(self._stream, pa.NativeFile)
         """Whether Arrow reads the file itself, from any thread and with no gain from fetching ahead."""
-        if isinstance(stream, pa.NativeFile):
-            self.size: int = stream.size()
-        else:
-            stream.seek(0, os.SEEK_END)
-            self.size = stream.tell()
+
+    def close(self) -> None:
+        with self.blame():
+            self._stream.close()
 
     def for_arrow(self) -> pa.NativeFile:
         return self._stream if self.is_direct else pa.PythonFile(_Cursor(self), mode="r")
 
     def load(self) -> None:
-        """Fetch the whole file in one request."""
-        self._stream, self.is_direct = pa.BufferReader(self.read(0, self.size)), True
+        """Fetch the whole file in one request, and let go of its handle."""
+        with self.blame(), closing(self._stream):
+            self._stream, self.is_direct = pa.BufferReader(self._fetch(0, self.size)), True
 
     def prefetch(self, ranges: Iterable[tuple[int, int]]) -> None:
         """Fetch (start, end) ranges in a few concurrent requests, and hold them."""
@@ -141,6 +146,13 @@ class _Cursor:
 
     def close(self) -> None:
         self.closed = True
+
+
+def _size_of(stream: Any) -> int:
+    if isinstance(stream, pa.NativeFile):
+        return int(stream.size())
+    stream.seek(0, os.SEEK_END)
+    return int(stream.tell())
 
 
 def _coalesce(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:

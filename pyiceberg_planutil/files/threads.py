@@ -9,8 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from math import inf
-from queue import Empty, SimpleQueue
-from threading import Condition, Semaphore, Thread, current_thread
+from threading import Condition, Thread, current_thread
 from typing import Generic, TypeVar
 
 from more_itertools import peekable
@@ -36,10 +35,12 @@ class Pace:
     """How far jobs may run ahead of their consumer."""
 
     threads: int
-    """This many jobs run at once whatever they cost."""
-    cheap_threads: int = 0
-    """Up to this many run at once if their costs together stay within `budget`."""
+    """This many jobs are under way at once, whatever they cost."""
+    cheap_jobs: int = 0
+    """Up to this many are under way if their costs together stay within `budget`."""
     budget: float = 0
+    cheap_threads: int = 0
+    """Cheap jobs may have up to this many threads. Otherwise they take turns on `threads`."""
     helping: float = inf
     """A job pauses once its waiting results are this large."""
 
@@ -47,39 +48,46 @@ class Pace:
 class _Crew:
     """Threads that start on demand and end when idle. Reusing one is quicker, as it keeps its warm memory."""
 
-    def __init__(self) -> None:
-        self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._idle = Semaphore(0)
+    def __init__(self, most_threads: int) -> None:
+        self._most_threads = most_threads
+        self._changed = Condition()
+        self._work: deque[Callable[[], None]] = deque()
+        self._serving = self._idle = 0
+        self._dismissed = False
         self._threads: list[Thread] = []
 
     def run(self, work: Callable[[], None]) -> None:
-        self._work.put(work)
-        if not self._idle.acquire(blocking=False):
-            self._threads = [
-                *filter(Thread.is_alive, self._threads),
-                Thread(target=self._serve, name="planutil-worker"),
-            ]
-            self._threads[-1].start()
+        with self._changed:
+            self._work.append(work)
+            self._changed.notify()
+            if len(self._work) > self._idle and self._serving < self._most_threads:
+                thread = Thread(target=self._serve, name="planutil-worker")
+                thread.start()
+                self._threads = [*filter(Thread.is_alive, self._threads), thread]
+                self._serving += 1
 
     def dismiss(self) -> None:
-        for _ in self._threads:
-            self._work.put(None)
+        """Drop the work that has not begun, and wait for the rest."""
+        with self._changed:
+            self._dismissed = True
+            self._changed.notify_all()
         if current_thread() not in self._threads:  # the collector may close a stream from any thread
             for thread in self._threads:
                 thread.join()
 
     def _serve(self) -> None:
-        while True:
-            try:
-                work = self._work.get(timeout=_IDLE_SECONDS)
-            except Empty:
-                if self._idle.acquire(blocking=False):  # or else work is on its way
-                    return
-                continue
-            if work is None:
-                return
+        while work := self._next_work():
             work()
-            self._idle.release()
+
+    def _next_work(self) -> Callable[[], None] | None:
+        with self._changed:
+            self._idle += 1
+            self._changed.wait_for(lambda: self._work or self._dismissed, _IDLE_SECONDS)
+            self._idle -= 1
+            if self._work and not self._dismissed:
+                return self._work.popleft()
+            self._serving -= 1
+            return None
 
 
 class _Worker(Generic[T]):
@@ -137,11 +145,11 @@ class _Worker(Generic[T]):
 
 def in_order(jobs: Iterable[Job[T]], pace: Pace, size_of: Callable[[T], int] = lambda _: 0) -> Generator[T, None, None]:
     """Yield the results of each job in turn, while later jobs run ahead."""
-    waiting, crew, pid = peekable(jobs), _Crew(), os.getpid()
+    waiting, crew, pid = peekable(jobs), _Crew(max(pace.threads, pace.cheap_threads)), os.getpid()
     running: deque[_Worker[T]] = deque()
 
     def has_room(job: Job[T]) -> bool:
-        cheap = len(running) < pace.cheap_threads and job.cost + sum(w.job.cost for w in running) <= pace.budget
+        cheap = len(running) < pace.cheap_jobs and job.cost + sum(w.job.cost for w in running) <= pace.budget
         return len(running) < pace.threads or cheap
 
     try:

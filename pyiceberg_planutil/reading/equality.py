@@ -56,7 +56,7 @@ def matching_rows(files: TableFiles, deletes: Sequence[DataFile], keys: Keys, ro
 
 
 def _read_keys(files: TableFiles, delete: DataFile, keys: Keys, key_schema: pa.Schema) -> _DeletedKeys:
-    with files.open(delete, files.whole(delete), all_columns=True) as (source, schema):
+    with files.open_whole(delete) as (source, schema):
         if missing := set(keys.field_ids) - set(_field_ids(schema.root)):
             raise ValueError(f"it lacks its equality column, field {missing.pop()}")
         projection = schema.projection(keys.field_ids, keys.fields)

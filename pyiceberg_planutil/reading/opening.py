@@ -1,8 +1,8 @@
 """Opening a table's files and resolving their columns."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, TypeAlias
 
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile, FileFormat
@@ -10,11 +10,11 @@ from pyiceberg.table import FileScanTask
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.types import NestedField
 
-from pyiceberg_planutil.core.arguments import MIB
+from pyiceberg_planutil.core.arguments import KIB, MIB
 from pyiceberg_planutil.core.files import PlannedFile
 from pyiceberg_planutil.core.ranges import EVERY_BYTE
 from pyiceberg_planutil.errors import UnsupportedError
-from pyiceberg_planutil.files.storage import open_file, without_catalog_access
+from pyiceberg_planutil.files.storage import OpenFile, without_catalog_access
 from pyiceberg_planutil.reading.avro import AvroSource
 from pyiceberg_planutil.reading.layout import Column, with_mapping
 from pyiceberg_planutil.reading.orc import OrcSource
@@ -27,8 +27,12 @@ _SOURCES: dict[FileFormat, type[Source]] = {
     FileFormat.ORC: OrcSource,
     FileFormat.AVRO: AvroSource,
 }
+SMALL_FILE = 256 * KIB
+"""A local file up to this size is loaded whole, whichever columns are read."""
 _LARGEST_LOADED = 4 * MIB
 _SCHEMAS_KEPT = 256
+
+Opened: TypeAlias = tuple[Source, "FileSchema"]
 
 
 class TableFiles:
@@ -48,20 +52,35 @@ class TableFiles:
         return self._table_uuid, file.file_path, file.file_size_in_bytes, file.record_count
 
     @contextmanager
-    def open(self, file: DataFile, request: Request, all_columns: bool) -> Iterator[tuple[Source, "FileSchema"]]:
-        """Open a file. Any failure inside the block is blamed on it."""
+    def open_all(self, requests: Sequence[Request], all_columns: bool) -> Iterator[list[Opened]]:
+        """Open some files. Each step is taken for all of them before the next."""
+        with ExitStack() as stack:
+            files = [stack.enter_context(closing(self._fetch(request, all_columns))) for request in requests]
+            yield list(map(self._parse, files, requests))
+
+    @contextmanager
+    def open_whole(self, file: DataFile) -> Iterator[Opened]:
+        """Open a file to read all of it. Any failure inside the block is blamed on it."""
+        request = Request(PlannedFile.of(FileScanTask(file)), EVERY_BYTE, self.identity(file))
+        with self.open_all([request], all_columns=True) as [(source, schema)], source.file.blame():
+            yield source, schema
+
+    def _fetch(self, request: Request, all_columns: bool) -> OpenFile:
+        file = request.file.task.file
         if file.key_metadata:
             raise UnsupportedError(f"Encrypted files are not supported: {file.file_path}")
         if file.file_format not in _SOURCES:
             raise UnsupportedError(f"The file format {file.file_format} is not supported: {file.file_path}")
-        with open_file(self.io, file.file_path) as opened:
-            if opened.size <= (_LARGEST_LOADED if all_columns and request.is_whole_file else TAIL_BYTES):
-                opened.load()
-            source = _SOURCES[file.file_format](opened, request)
-            yield source, self._schema_of(source)
+        opened = OpenFile(self.io, file.file_path)
+        small = SMALL_FILE if opened.is_direct else TAIL_BYTES
+        if opened.size <= (_LARGEST_LOADED if all_columns and request.is_whole_file else small):
+            opened.load()
+        return opened
 
-    def whole(self, file: DataFile) -> Request:
-        return Request(PlannedFile.of(FileScanTask(file)), EVERY_BYTE, self.identity(file))
+    def _parse(self, file: OpenFile, request: Request) -> Opened:
+        with file.blame():
+            source = _SOURCES[request.file.task.file.file_format](file, request)
+            return source, self._schema_of(source)
 
     def _schema_of(self, source: Source) -> "FileSchema":
         key = source.schema_key

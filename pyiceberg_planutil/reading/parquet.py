@@ -54,7 +54,7 @@ class ParquetSource(Source):
 
     @property
     def schema_key(self) -> Hashable:
-        return _SchemaKey(self._footer.metadata.schema)
+        return _SchemaKey(self._footer.schema)
 
     def layout(self) -> Column:
         return arrow_layout(self._reader.schema_arrow)
@@ -98,11 +98,14 @@ class ParquetSource(Source):
         groups = [self._footer.groups[index] for index in run]
         most = min(max(_FEW_ROWS, *(group.num_rows for group in groups)), BATCH_ROWS)
         first = min(_WORST_FIRST_BATCH // max(1, *(group.total_byte_size for group in groups)), most)
+        budget = batch_bytes(len(leaves))
+        if rows <= first:
+            yield from reader.read_row_groups(run, leaves, use_threads=False).to_batches()  # in fewer calls
+            return
         stored_width = 1
-        if rows > first:
+        if sum(group.total_byte_size for group in groups) > budget:
             chunks = (self._footer.chunk(run[0], leaf) for leaf in leaves)
             stored_width += sum(chunk.total_uncompressed_size for chunk in chunks) // groups[0].num_rows
-        budget = batch_bytes(len(leaves))
         for batch in reader.iter_batches(max(min(first, budget // stored_width), 1), run, leaves, use_threads=False):
             yield batch
             if (rows := rows - len(batch)) <= 0:
@@ -130,7 +133,9 @@ class ParquetSource(Source):
         # All or none: beside a dictionary, Arrow reads other strings in a type that needs another copy.
         texts = [column.leaf for column in projection.top_level_text]
         dictionaries = texts if all(self._is_best_as_dictionary(leaf, sections) for leaf in texts) else None
-        in_nanos = any(metadata.schema.column(leaf).physical_type == "INT96" for leaf in projection.nanosecond_leaves)
+        in_nanos = any(
+            self._footer.schema.column(leaf).physical_type == "INT96" for leaf in projection.nanosecond_leaves
+        )
         if dictionaries or in_nanos:
             return self._open(metadata, dictionaries, "ns" if in_nanos else "us")
         return self._reader

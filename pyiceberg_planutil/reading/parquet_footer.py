@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 class Footer:
     def __init__(self, metadata: pq.FileMetaData, file_size: int) -> None:
         self.metadata = metadata
+        self.schema = pq.ParquetSchema(metadata)  # `metadata.schema` would leave a cycle for the collector
         self.memory = 8 * metadata.serialized_size
         self.groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         self.first_rows = [0, *accumulate(group.num_rows for group in self.groups)]

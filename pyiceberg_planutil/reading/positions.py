@@ -74,7 +74,7 @@ def live_rows(deleted: BitMap64, first: int, count: int) -> pa.Array | None:
 
 def _read_delete_file(files: TableFiles, delete: DataFile) -> _Positions:
     by_path: defaultdict[str, BitMap64] = defaultdict(BitMap64)
-    with files.open(delete, files.whole(delete), all_columns=True) as (source, schema):
+    with files.open_whole(delete) as (source, schema):
         projection = schema.projection("positions", _FIELDS)
         names = {column.field_id: column.name for column in projection.top_level}
         if len(names) < len(_FIELDS):

@@ -11,7 +11,7 @@ from pyiceberg_planutil.reading.opening import TableFiles
 from pyiceberg_planutil.reading.request import ScanRequest
 from pyiceberg_planutil.reading.scheduling import READ_AHEAD, scheduled
 from pyiceberg_planutil.reading.selection import Selection
-from pyiceberg_planutil.reading.splits import read_split
+from pyiceberg_planutil.reading.splits import read_splits
 
 
 class TaskReader:
@@ -51,7 +51,7 @@ class TaskReader:
         return pa.RecordBatchReader.from_batches(self.schema, _Unforgetting(batches))
 
     def _read_run(self, pieces: Sequence[FileSplit]) -> Iterator[pa.RecordBatch]:
-        batches = (batch for piece in pieces for batch in read_split(self._files, self._selection, piece))
+        batches = read_splits(self._files, self._selection, pieces)
         for batch in joined(batches) if len(pieces) > 1 else batches:
             is_labelled = not self.schema or batch.schema.equals(self.schema, check_metadata=True)
             yield batch if is_labelled else pa.record_batch(batch.columns, schema=self.schema)

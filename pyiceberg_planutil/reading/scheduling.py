@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import pyarrow as pa
 from more_itertools import constrained_batches, spy
@@ -42,13 +43,19 @@ def scheduled(
     runs = constrained_batches(pieces, _JOB_BYTES, most_files, get_len=lambda piece: piece.length, strict=False)
     jobs = (Job(read_run(run), cost=_bytes(run)) for run in runs)
     if threaded:
-        cheap_threads, budget = (cores + 1, _JOB_BYTES) if local else (REMOTE_THREADS, _FETCH_BUDGET)
-        pace = Pace(cores + cores // 4, cheap_threads, budget, read_ahead)
-        batches = in_order(jobs, pace, size_of=pa.RecordBatch.get_total_buffer_size)
+        batches = in_order(jobs, _pace(cores, local, read_ahead), size_of=pa.RecordBatch.get_total_buffer_size)
     else:
         batches = (batch for job in jobs for batch in job.results)
     with closing(batches):
         yield from batches if limit is None else _first_rows(batches, limit)
+
+
+def _pace(cores: int, local: bool, read_ahead: float) -> Pace:
+    """More threads than cores pay only while they wait for the network. One that is done should find a job queued."""
+    pace = Pace(threads=cores + cores // 4, helping=read_ahead)
+    if local:
+        return replace(pace, cheap_jobs=2 * cores, budget=_JOB_BYTES)
+    return replace(pace, cheap_jobs=REMOTE_THREADS, cheap_threads=REMOTE_THREADS, budget=_FETCH_BUDGET)
 
 
 def _bytes(pieces: Iterable[FileSplit]) -> int:

@@ -1,13 +1,13 @@
-"""Reading one byte range of one data file: its live, matching rows, in the table's schema."""
+"""Reading byte ranges of data files: their live, matching rows, in the table's schema."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress
 from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from more_itertools import constrained_batches, map_reduce
+from more_itertools import constrained_batches, first, map_reduce, partition
 from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.types import NestedField
 from pyroaring import BitMap64
@@ -21,44 +21,66 @@ from pyiceberg_planutil.filters.rows import matches
 from pyiceberg_planutil.filters.statistics import may_match
 from pyiceberg_planutil.reading.batches import without_columns
 from pyiceberg_planutil.reading.equality import key_table, matching_rows
-from pyiceberg_planutil.reading.opening import FileSchema, TableFiles
+from pyiceberg_planutil.reading.opening import SMALL_FILE, FileSchema, TableFiles
 from pyiceberg_planutil.reading.positions import deleted_positions, live_rows, to_bitmap
 from pyiceberg_planutil.reading.selection import POSITION_COLUMN, Selection
 from pyiceberg_planutil.reading.source import Request, Source
 
 _KEY_CHUNK_BYTES = 64 * MIB
+_GROUP_BYTES = 2 * MIB
 
 
-def read_split(files: TableFiles, selection: Selection, split: FileSplit) -> Iterator[pa.RecordBatch]:
-    """Yield the rows. A batch that needed no conversion still has the file's field metadata."""
-    task, owned = split.task, owned_range(split.planned, split.start, split.length)
-    by_position: list[DataFile] = []
-    by_equality: list[DataFile] = []
-    for delete in sorted(task.delete_files, key=attrgetter("file_path")):
-        (by_equality if delete.content == DataFileContent.EQUALITY_DELETES else by_position).append(delete)
-    numbered = bool(by_position) or POSITION_COLUMN in selection.metadata_fields
-    request = Request(split.planned, owned, files.identity(task.file), numbered)
-    with files.open(task.file, request, selection.all_columns) as (source, schema):
-        file = _DataFile(files, selection, task.file, source, schema)
-        sections, must_filter = file.sections_to_read()
-        if sections:
-            deleted = deleted_positions(files, by_position, task.file) if by_position else []
-            deleted += file.equal_rows(sections, by_equality) if by_equality else ()
-            yield from file.rows(sections, must_filter, deleted)
+def read_splits(files: TableFiles, selection: Selection, splits: Iterable[FileSplit]) -> Iterator[pa.RecordBatch]:
+    """Yield the rows. A batch that needed no conversion still has the file's field metadata.
+
+    Small files are read in groups, and each step is taken for a whole group before the next. Decoding drives all other
+    code out of the processor's caches, so that the steps around it take over twice as long for one file at a time.
+    """
+    for group in constrained_batches(splits, _GROUP_BYTES, get_len=_room_in_a_group, strict=False):
+        requests = [_request(files, selection, split) for split in group]
+        with files.open_all(requests, selection.all_columns) as opened:
+            reads = [_SplitRead(files, selection, source, schema) for source, schema in opened]
+            for read in reads:
+                yield from read.rows()
 
 
-class _DataFile:
-    def __init__(
-        self, files: TableFiles, selection: Selection, file: DataFile, source: Source, schema: FileSchema
-    ) -> None:
+def _room_in_a_group(split: FileSplit) -> int:
+    """A file that is not small may keep its handle, so it is a group of its own."""
+    return split.planned.size if 0 < split.planned.size <= SMALL_FILE else _GROUP_BYTES
+
+
+def _request(files: TableFiles, selection: Selection, split: FileSplit) -> Request:
+    task = split.task
+    numbered = POSITION_COLUMN in selection.metadata_fields or not all(map(_is_by_equality, task.delete_files))
+    return Request(
+        split.planned, owned_range(split.planned, split.start, split.length), files.identity(task.file), numbered
+    )
+
+
+def _is_by_equality(delete: DataFile) -> bool:
+    return delete.content == DataFileContent.EQUALITY_DELETES
+
+
+class _SplitRead:
+    """Making one finds the sections to read and their deleted rows. `rows` then decodes them."""
+
+    def __init__(self, files: TableFiles, selection: Selection, source: Source, schema: FileSchema) -> None:
         self._files = files
         self._selection = selection
-        self._path = file.file_path
-        self._constants = selection.constants(file)
         self._source = source
         self._schema = schema
+        self._task = source.request.file.task
+        with source.file.blame():
+            self._constants = selection.constants(self._task.file)
+            self._sections, self._must_filter = self._sections_to_read()
+            self._deleted = self._deleted_rows() if self._sections and self._task.delete_files else None
 
-    def sections_to_read(self) -> tuple[Sequence[int], bool]:
+    def rows(self) -> Iterator[pa.RecordBatch]:
+        if self._sections:
+            with self._source.file.blame():
+                yield from self._live_matching_rows()
+
+    def _sections_to_read(self) -> tuple[Sequence[int], bool]:
         """Return the owned sections that may hold a match, and whether they may hold other rows too."""
         source, row_filter, keys = self._source, self._selection.row_filter, self._selection.filter_keys
         if row_filter == EVERYTHING or not source.sections:
@@ -80,7 +102,13 @@ class _DataFile:
         kept = [(section, mixed) for section, mixed in candidates if section not in probed or has_match(section)]
         return [section for section, _ in kept], any(mixed for _, mixed in kept)
 
-    def equal_rows(self, sections: Sequence[int], deletes: list[DataFile]) -> Iterator[BitMap64]:
+    def _deleted_rows(self) -> BitMap64 | None:
+        deletes = sorted(self._task.delete_files, key=attrgetter("file_path"))
+        by_position, by_equality = partition(_is_by_equality, deletes)
+        found = [*deleted_positions(self._files, by_position, self._task.file), *self._equal_rows(by_equality)]
+        return BitMap64.union(*found) if len(found) > 1 else first(found, None)
+
+    def _equal_rows(self, deletes: Iterable[DataFile]) -> Iterator[BitMap64]:
         """Yield the positions of the rows that equality deletes remove."""
         for field_ids, alike in map_reduce(deletes, lambda d: tuple(sorted(d.equality_ids or ()))).items():
             if not field_ids or not self._selection.columns.keys() >= set(field_ids):
@@ -88,19 +116,18 @@ class _DataFile:
                 raise UnreadableFileError(alike[0].file_path, reason)
             keys = self._selection.keys(field_ids)
             projection = self._schema.projection(field_ids, keys.fields)
-            for chunk in _chunks(self._source.batches(sections, projection)):
+            for chunk in _chunks(self._source.batches(self._sections, projection)):
                 rows = pa.concat_tables(key_table(keys.values(projection.apply(b, self._constants))) for _, b in chunk)
-                positions = pa.concat_arrays([pa.arange(first, first + len(batch)) for first, batch in chunk])
+                positions = pa.concat_arrays([pa.arange(start, start + len(batch)) for start, batch in chunk])
                 for matched in matching_rows(self._files, alike, keys, rows):
                     yield to_bitmap(positions.take(matched))
 
-    def rows(self, sections: Sequence[int], must_filter: bool, deletes: list[BitMap64]) -> Iterator[pa.RecordBatch]:
-        selection = self._selection
+    def _live_matching_rows(self) -> Iterator[pa.RecordBatch]:
+        selection, deleted, must_filter = self._selection, self._deleted, self._must_filter
         selected = needed = self._schema.projection("selected", selection.fields)
         if must_filter:
             needed = self._schema.projection("filtered", selection.filtered_fields)
-        deleted = deletes[0].union(*deletes[1:]) if len(deletes) > 1 else deletes[0] if deletes else None
-        for position, raw in self._source.batches(sections, needed):
+        for position, raw in self._source.batches(self._sections, needed):
             count = len(raw)
             keep = live_rows(deleted, position, count) if deleted else None
             if must_filter:
@@ -122,7 +149,7 @@ class _DataFile:
     def _metadata(self, field: NestedField, position: int, count: int) -> pa.Array:
         if field == POSITION_COLUMN:
             return pa.arange(position, position + count)
-        return pa.repeat(pa.scalar(self._path, pa.large_string()), count)
+        return pa.repeat(pa.scalar(self._task.file.file_path, pa.large_string()), count)
 
     def _matches(self, raw: pa.RecordBatch) -> pa.Array:
         keys = self._selection.filter_keys

@@ -8,7 +8,7 @@ from daft import col
 
 from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, plan_scan
 from pyiceberg_planutil.daft import read_iceberg
-from pyiceberg_planutil.reading import reader
+from pyiceberg_planutil.reading import opening
 from testbed.tables import Layout, schema_of
 from tests.engines.support import manifest_for_each_partition, python, watch_manifests, with_deletes
 from tests.reading.samples import NAMES, VALUES, WIDE, arrow_values
@@ -124,8 +124,8 @@ def test_a_task_is_read_no_further_than_it_is_consumed(create, monkeypatch):
     writer = create(schema_of(id="long", text="string"))
     rows = {"id": range(1000), "text": ["x" * 4096] * 1000}
     writer.append(*(writer.data_file(rows, Layout(options={"compression": "zstd"})) for _ in range(200)))
-    opened, read_split = [], reader.read_split
-    monkeypatch.setattr(reader, "read_split", lambda *arguments: opened.append(1) or read_split(*arguments))
+    opened, open_file = [], opening.OpenFile
+    monkeypatch.setattr(opening, "OpenFile", lambda *arguments: opened.append(1) or open_file(*arguments))
     monkeypatch.setattr("pyarrow.cpu_count", lambda: 2)
     assert len(read_iceberg(writer.table).where(col("text").length() > 0).limit(1).to_arrow()) == 1
     assert 0 < len(opened) < 100
