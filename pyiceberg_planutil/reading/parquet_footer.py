@@ -1,7 +1,6 @@
 """The footer of a Parquet file."""
 
 from bisect import bisect_left
-from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
 
@@ -38,13 +37,17 @@ class Footer:
     def _vet(self) -> None:
         """Raise if any column chunk's metadata is damaged. PyArrow's own accessor would abort the process.
 
-        A pre-buffering reader checks every chunk before it reads, so one is run up to its first read.
+        A pre-buffering reader checks every chunk before it reads, so one is run on a file that has been closed.
         """
-        reader = pq.ParquetReader()
-        reader.open(pa.PythonFile(_NoData(self._file_size), mode="r"), metadata=self.metadata, pre_buffer=True)
+        reader, file = pq.ParquetReader(), pa.PythonFile(_NoData(self._file_size), mode="r")
+        reader.open(file, metadata=self.metadata, pre_buffer=True)
+        file.close()
         filled = [index for index, group in enumerate(self.groups) if group.num_rows]
-        with suppress(_ReadAttemptedError):
+        try:
             next(reader.iter_batches(1, filled, use_threads=False), None)
+        except (OSError, pa.ArrowInvalid) as error:
+            if "closed Python file" not in str(error):
+                raise
         self._vetted = True
 
 
@@ -52,10 +55,6 @@ def span(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
     """Return the bytes of a column chunk, from its first page. Writers give 0 for a page that is not there."""
     start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset or 2**62)
     return start, start + chunk.total_compressed_size
-
-
-class _ReadAttemptedError(Exception):
-    pass
 
 
 class _NoData:
@@ -70,5 +69,5 @@ class _NoData:
     def tell(self) -> int:
         return self._size
 
-    def read(self, _: int) -> bytes:
-        raise _ReadAttemptedError
+    def close(self) -> None:
+        self.closed = True

@@ -1,7 +1,9 @@
 """Every row group, stripe and block has exactly one owner."""
 
+import gc
 import io
 import random
+import tracemalloc
 from dataclasses import replace
 from itertools import pairwise
 
@@ -189,3 +191,19 @@ def test_rows_that_widen_midway_still_come_in_bounded_batches(writer):
     sizes = [(len(batch), batch.get_total_buffer_size()) for batch in batches]
     assert sum(count for count, _ in sizes) == len(text)
     assert max(size for _, size in sizes) < 1.1 * 10_000 * 4096
+
+
+def test_a_finished_read_keeps_none_of_its_files(writer):
+    text = pa.array([f"{number:030}" for number in range(20_000)])
+    layout = Layout(options={"compression": "none"})
+    files = [writer.data_file(pa.table({"id": range(len(text)), "text": text}), layout) for _ in range(5)]
+    writer.append(*files)
+    plan = plan_scan(writer.table.scan())
+    tracemalloc.start()
+    try:
+        assert sum(map(len, plan.to_arrow_batch_reader())) == 5 * len(text)
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < files[0].file_size_in_bytes / 2
