@@ -3,13 +3,13 @@
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from copy import copy
 from functools import partial
 from operator import itemgetter
 from threading import Lock
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 from pyiceberg.io import S3_SIGNER, FileIO
@@ -23,6 +23,9 @@ REMOTE_THREADS = 16
 _CATALOG_LOGIN = re.compile(r"uri|token|credential|auth|(auth|header|glue|dynamodb|hive|gcp\.bigquery)\..*")
 _SMALL_GAP = 8 * KIB
 _LARGEST_GAP = MIB
+
+Blame: TypeAlias = Callable[[], AbstractContextManager[None]]
+"""Gives a block in which any failure is blamed on one file."""
 
 
 def is_local(path: str) -> bool:
@@ -59,8 +62,7 @@ class OpenFile:
     """A file that serves reads from ranges fetched beforehand, and fetches exactly what is asked for otherwise."""
 
     def __init__(self, io: FileIO, path: str) -> None:
-        self.blame = partial(blame, path, io.properties)
-        """Gives a block in which any failure is blamed on this file."""
+        self.blame: Blame = partial(blame, path, io.properties)
         self._seeking = Lock()
         self._held: list[tuple[int, pa.Buffer]] = []
         with self.blame():

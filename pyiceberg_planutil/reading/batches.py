@@ -1,20 +1,48 @@
 """Batches of a useful size."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import pyarrow as pa
-from more_itertools import constrained_batches
 
 from pyiceberg_planutil.core.arguments import KIB, MIB
 
 BATCH_BYTES = 4 * MIB
 BATCH_ROWS = 128 * 1024
+_WORTH_JOINING = BATCH_BYTES // 4
+
+T = TypeVar("T")
 
 
 def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Join the small batches of small files, because consumers pay for each batch. Large ones are not copied."""
-    for run in constrained_batches(batches, BATCH_BYTES, get_len=pa.RecordBatch.get_total_buffer_size, strict=False):
-        yield run[0] if len(run) == 1 else pa.concat_batches(run)
+    return map(concatenated, small_runs(batches, pa.RecordBatch.get_total_buffer_size))
+
+
+def small_runs(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Gather small items into runs of up to `BATCH_BYTES`. A large one is a run of its own, and is not held back.
+
+    >>> [len(run) for run in small_runs([1, 2, 2 * MIB, *[MIB - 1] * 5], size_of=int)]
+    [2, 1, 4, 1]
+    """
+    run: list[T] = []
+    room = BATCH_BYTES
+    for item in items:
+        size = size_of(item)
+        if run and (size > room or size >= _WORTH_JOINING):
+            yield run
+            run, room = [], BATCH_BYTES
+        if size >= _WORTH_JOINING:
+            yield [item]
+        else:
+            run.append(item)
+            room -= size
+    if run:
+        yield run
+
+
+def concatenated(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
 def batch_bytes(columns: int) -> int:

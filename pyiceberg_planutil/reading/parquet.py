@@ -25,6 +25,7 @@ TAIL_BYTES = 64 * KIB  # what Arrow reads in the hope that it holds the footer
 _SMALLEST_PROBED = 64 * KIB
 _SMALLEST_PROBED_BY_REQUEST = 512 * KIB
 _FEW_ROWS = 4096
+_ROWS_WORTH_A_DICTIONARY = 100_000
 _SHORT_TEXT = 64
 _TEXT_TYPES = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
 _WORST_FIRST_BATCH = 256 * MIB
@@ -132,7 +133,8 @@ class ParquetSource(Source):
         metadata = self._footer.metadata
         # All or none: beside a dictionary, Arrow reads other strings in a type that needs another copy.
         texts = [column.leaf for column in projection.top_level_text]
-        dictionaries = texts if all(self._is_best_as_dictionary(leaf, sections) for leaf in texts) else None
+        is_long = sum(self._footer.groups[index].num_rows for index in sections) >= _ROWS_WORTH_A_DICTIONARY
+        dictionaries = texts if is_long and all(self._is_best_as_dictionary(leaf, sections) for leaf in texts) else None
         in_nanos = any(
             self._footer.schema.column(leaf).physical_type == "INT96" for leaf in projection.nanosecond_leaves
         )

@@ -62,13 +62,22 @@ def to_bitmap(positions: pa.Array) -> BitMap64:
     return BitMap64(numbers)
 
 
-def live_rows(deleted: BitMap64, first: int, count: int) -> pa.Array | None:
-    """Tell which of `count` rows from position `first` are not deleted, or return None if none is."""
-    gone = (deleted & BitMap64(range(first, first + count))).to_array()
+def live_rows(parts: Iterable[tuple[BitMap64 | None, range]]) -> pa.Array | None:
+    """Tell which rows are not deleted, or return None if none is. A part is a file's deletes and some of its rows.
+
+    >>> live_rows([(BitMap64([1, 11]), range(10, 13)), (None, range(1)), (BitMap64([0]), range(2))]).to_pylist()
+    [True, False, True, True, False, True]
+    """
+    gone, shifts, count = array("Q"), array("q"), 0
+    for deleted, positions in parts:
+        if deleted:
+            found = (deleted & BitMap64(positions)).to_array()
+            gone += found
+            shifts += array("q", [count - positions.start]) * len(found)
+        count += len(positions)
     if not gone:
         return None
-    rows = pa.Array.from_buffers(pa.int64(), len(gone), [None, pa.py_buffer(gone)])
-    rows = pc.subtract(rows, pa.scalar(first, pa.int64())) if first else rows
+    rows = pc.add(*(pa.Array.from_buffers(pa.int64(), len(gone), [None, pa.py_buffer(a)]) for a in (gone, shifts)))
     return pc.inverse_permutation(rows, max_index=count - 1, output_type=pa.int32()).is_null()
 
 

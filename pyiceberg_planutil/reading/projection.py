@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyiceberg.io.pyarrow import schema_to_pyarrow
+from pyiceberg.schema import index_by_id
 from pyiceberg.types import BinaryType, IcebergType, ListType, MapType, NestedField, StringType, StructType, UnknownType
 
 from pyiceberg_planutil.filters.columns import columns_of
@@ -27,6 +28,8 @@ class Projection:
     def __init__(self, root: Column, fields: Sequence[NestedField]) -> None:
         self.leaves: dict[int, tuple[Column, IcebergType | None]] = {}
         """The file's primitives to read, by leaf number, with the type that each becomes."""
+        self.filled: set[int] = set()
+        """The ids of the fields that may take a file's `Constants`."""
         self._getters = self._struct_getters(root, fields)
         self.top_level = [child for child in root.children if any(c.leaf in self.leaves for c in child.leaves())]
         flat_ids = [column.field_id if column.kind == "primitive" else None for column in self.top_level]
@@ -47,10 +50,12 @@ class Projection:
 
     def _getter(self, column: Column | None, field: NestedField) -> _Convert:
         if column is None or isinstance(field.field_type, UnknownType):
+            self.filled |= {field.field_id, *index_by_id(field.field_type)}
             return partial(_fill, field, _arrow_type(field.field_type))
         get = partial(_get, column.name, self._converter(column, field.field_type))
         if isinstance(field.field_type, TIMESTAMP_TYPES) and getattr(column.arrow_type, "unit", None) == "ns":
             # ORC cannot store the last second before 1970, but a partition value can.
+            self.filled.add(field.field_id)
             return partial(_partition_value_first, field, _arrow_type(field.field_type), get)
         return get
 

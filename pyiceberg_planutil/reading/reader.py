@@ -1,12 +1,12 @@
 """`TaskReader`: tasks in, Arrow batches out, in any process."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 import pyarrow as pa
 from pyiceberg.table import BaseScan
 
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit, checked_splits
-from pyiceberg_planutil.reading.batches import joined
 from pyiceberg_planutil.reading.opening import TableFiles
 from pyiceberg_planutil.reading.request import ScanRequest
 from pyiceberg_planutil.reading.scheduling import READ_AHEAD, scheduled
@@ -47,14 +47,8 @@ class TaskReader:
 
     def read_splits(self, splits: Iterable[FileSplit], read_ahead: float = READ_AHEAD) -> pa.RecordBatchReader:
         """Stream splits in order, on `pyarrow.cpu_count()` threads, and on more while they wait for the network."""
-        batches = scheduled(self._read_run, splits, self._limit, read_ahead)
+        batches = scheduled(partial(read_splits, self._files, self._selection), splits, self._limit, read_ahead)
         return pa.RecordBatchReader.from_batches(self.schema, _Unforgetting(batches))
-
-    def _read_run(self, pieces: Sequence[FileSplit]) -> Iterator[pa.RecordBatch]:
-        batches = read_splits(self._files, self._selection, pieces)
-        for batch in joined(batches) if len(pieces) > 1 else batches:
-            is_labelled = not self.schema or batch.schema.equals(self.schema, check_metadata=True)
-            yield batch if is_labelled else pa.record_batch(batch.columns, schema=self.schema)
 
     def __repr__(self) -> str:
         return f"TaskReader(columns={len(self.schema)})"

@@ -1,4 +1,4 @@
-"""Reading byte ranges of data files: their live, matching rows, in the table's schema."""
+"""Reading byte ranges of data files: which sections to decode, and which of their rows are deleted."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress
@@ -6,10 +6,8 @@ from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from more_itertools import constrained_batches, first, map_reduce, partition
 from pyiceberg.manifest import DataFile, DataFileContent
-from pyiceberg.types import NestedField
 from pyroaring import BitMap64
 
 from pyiceberg_planutil.core.arguments import MIB
@@ -17,31 +15,41 @@ from pyiceberg_planutil.core.ranges import owned_range
 from pyiceberg_planutil.core.tasks import FileSplit
 from pyiceberg_planutil.errors import UnreadableFileError
 from pyiceberg_planutil.filters.predicates import EVERYTHING
-from pyiceberg_planutil.filters.rows import matches
 from pyiceberg_planutil.filters.statistics import may_match
-from pyiceberg_planutil.reading.batches import without_columns
+from pyiceberg_planutil.reading.batches import joined
 from pyiceberg_planutil.reading.equality import key_table, matching_rows
-from pyiceberg_planutil.reading.opening import SMALL_FILE, FileSchema, TableFiles
-from pyiceberg_planutil.reading.positions import deleted_positions, live_rows, to_bitmap
+from pyiceberg_planutil.reading.opening import SMALL_FILE, Opened, TableFiles
+from pyiceberg_planutil.reading.positions import deleted_positions, to_bitmap
+from pyiceberg_planutil.reading.rows import Conversion, Decoded, alike_runs, converted
 from pyiceberg_planutil.reading.selection import POSITION_COLUMN, Selection
-from pyiceberg_planutil.reading.source import Request, Source
+from pyiceberg_planutil.reading.source import Request
 
 _KEY_CHUNK_BYTES = 64 * MIB
 _GROUP_BYTES = 2 * MIB
+_MOST_VAIN_PROBES = 4
 
 
-def read_splits(files: TableFiles, selection: Selection, splits: Iterable[FileSplit]) -> Iterator[pa.RecordBatch]:
-    """Yield the rows. A batch that needed no conversion still has the file's field metadata.
+def read_splits(files: TableFiles, selection: Selection, splits: Sequence[FileSplit]) -> Iterator[pa.RecordBatch]:
+    """Yield the live, matching rows. Those of several splits are joined into batches of a useful size."""
+    decoded = _decoded(files, selection, splits)
+    runs = alike_runs(decoded, len(selection.arrow_schema)) if len(splits) > 1 else zip(decoded)
+    batches = (batch for batch in map(converted, runs) if batch is not None)
+    yield from joined(batches) if len(splits) > 1 else batches
 
-    Small files are read in groups, and each step is taken for a whole group before the next. Decoding drives all other
-    code out of the processor's caches, so that the steps around it take over twice as long for one file at a time.
+
+def _decoded(files: TableFiles, selection: Selection, splits: Iterable[FileSplit]) -> Iterator[Decoded]:
+    """Open small files in groups, and take each step for a whole group before the next.
+
+    Decoding drives all other code out of the processor's caches, so that the steps around it take over twice as long
+    for one file at a time.
     """
+    probes = _Probes()
     for group in constrained_batches(splits, _GROUP_BYTES, get_len=_room_in_a_group, strict=False):
         requests = [_request(files, selection, split) for split in group]
         with files.open_all(requests, selection.all_columns) as opened:
-            reads = [_SplitRead(files, selection, source, schema) for source, schema in opened]
+            reads = [_SplitRead(files, selection, file, probes) for file in opened]
             for read in reads:
-                yield from read.rows()
+                yield from read.decoded()
 
 
 def _room_in_a_group(split: FileSplit) -> int:
@@ -61,26 +69,45 @@ def _is_by_equality(delete: DataFile) -> bool:
     return delete.content == DataFileContent.EQUALITY_DELETES
 
 
-class _SplitRead:
-    """Making one finds the sections to read and their deleted rows. `rows` then decodes them."""
+class _Probes:
+    """A probe decodes the filter's columns alone, in the hope of no match. A few vain ones in a row end the hope."""
 
-    def __init__(self, files: TableFiles, selection: Selection, source: Source, schema: FileSchema) -> None:
+    def __init__(self) -> None:
+        self._vain = 0
+
+    @property
+    def may_pay(self) -> bool:
+        return self._vain < _MOST_VAIN_PROBES
+
+    def find_match(self, masks: Iterable[pa.Array]) -> bool:
+        found = any(mask.true_count for mask in masks)
+        self._vain = self._vain + 1 if found else 0
+        return found
+
+
+class _SplitRead:
+    """Making one finds the sections to read and their deleted rows."""
+
+    def __init__(self, files: TableFiles, selection: Selection, opened: Opened, probes: _Probes) -> None:
         self._files = files
         self._selection = selection
-        self._source = source
-        self._schema = schema
-        self._task = source.request.file.task
-        with source.file.blame():
+        self._source, self._schema = opened
+        self._task = self._source.request.file.task
+        with self._source.file.blame():
             self._constants = selection.constants(self._task.file)
-            self._sections, self._must_filter = self._sections_to_read()
+            self._sections, self._must_filter = self._sections_to_read(probes)
             self._deleted = self._deleted_rows() if self._sections and self._task.delete_files else None
 
-    def rows(self) -> Iterator[pa.RecordBatch]:
-        if self._sections:
-            with self._source.file.blame():
-                yield from self._live_matching_rows()
+    def decoded(self) -> Iterator[Decoded]:
+        if not self._sections:
+            return
+        path, blame = self._task.file.file_path, self._source.file.blame
+        with blame():
+            conversion = Conversion(self._selection, self._schema, self._constants, self._must_filter)
+            for start, batch in self._source.batches(self._sections, conversion.needed):
+                yield Decoded(batch, range(start, start + len(batch)), self._deleted, conversion, path, blame)
 
-    def _sections_to_read(self) -> tuple[Sequence[int], bool]:
+    def _sections_to_read(self, probes: _Probes) -> tuple[Sequence[int], bool]:
         """Return the owned sections that may hold a match, and whether they may hold other rows too."""
         source, row_filter, keys = self._source, self._selection.row_filter, self._selection.filter_keys
         if row_filter == EVERYTHING or not source.sections:
@@ -94,10 +121,12 @@ class _SplitRead:
 
         candidates = list(compress(zip(source.sections, may_fail, strict=True), may_pass))
         undecided = [section for section, mixed in candidates if mixed]
-        probed = source.prepare_probes(undecided, projection) if self._reads_more_than(projection.leaves) else ()
+        is_worth_probing = probes.may_pay and self._reads_more_than(projection.leaves)
+        probed = source.prepare_probes(undecided, projection) if is_worth_probing else ()
 
         def has_match(section: int) -> bool:
-            return any(self._matches(batch).true_count for _, batch in source.batches([section], projection))
+            matches = Conversion(self._selection, self._schema, self._constants, must_filter=True).matches
+            return probes.find_match(matches(batch) for _, batch in source.batches([section], projection))
 
         kept = [(section, mixed) for section, mixed in candidates if section not in probed or has_match(section)]
         return [section for section, _ in kept], any(mixed for _, mixed in kept)
@@ -121,41 +150,6 @@ class _SplitRead:
                 positions = pa.concat_arrays([pa.arange(start, start + len(batch)) for start, batch in chunk])
                 for matched in matching_rows(self._files, alike, keys, rows):
                     yield to_bitmap(positions.take(matched))
-
-    def _live_matching_rows(self) -> Iterator[pa.RecordBatch]:
-        selection, deleted, must_filter = self._selection, self._deleted, self._must_filter
-        selected = needed = self._schema.projection("selected", selection.fields)
-        if must_filter:
-            needed = self._schema.projection("filtered", selection.filtered_fields)
-        for position, raw in self._source.batches(self._sections, needed):
-            count = len(raw)
-            keep = live_rows(deleted, position, count) if deleted else None
-            if must_filter:
-                passing = self._matches(raw)
-                keep = passing if keep is None else pc.and_(keep, passing)
-            extra = [self._metadata(field, position, count) for field in selection.metadata_fields]
-            if keep is not None and keep.false_count:  # before converting, which may expand dictionaries
-                if not keep.true_count:
-                    continue
-                raw = raw.filter(keep) if raw.num_columns else without_columns(keep.true_count)
-                extra = [column.filter(keep) for column in extra]
-            if selected.is_in_place and not extra and raw.schema.equals(selection.arrow_schema):
-                yield raw
-            elif columns := selected.apply(raw, self._constants) + extra:
-                yield pa.record_batch(columns, schema=selection.arrow_schema)
-            else:
-                yield without_columns(len(raw))
-
-    def _metadata(self, field: NestedField, position: int, count: int) -> pa.Array:
-        if field == POSITION_COLUMN:
-            return pa.arange(position, position + count)
-        return pa.repeat(pa.scalar(self._task.file.file_path, pa.large_string()), count)
-
-    def _matches(self, raw: pa.RecordBatch) -> pa.Array:
-        keys = self._selection.filter_keys
-        arrays = self._schema.projection(keys.field_ids, keys.fields).apply(raw, self._constants)
-        columns = dict(zip(keys.field_ids, keys.values(arrays), strict=True))
-        return matches(self._selection.row_filter, columns.__getitem__, len(raw))
 
     def _reads_more_than(self, leaves: Mapping[int, Any]) -> bool:
         return not self._schema.projection("selected", self._selection.fields).leaves.keys() <= leaves.keys()
