@@ -14,12 +14,13 @@ from pyiceberg_planutil.core.arguments import KIB, MIB
 from pyiceberg_planutil.files import avro
 from pyiceberg_planutil.files.decoder import decodable, decode
 from pyiceberg_planutil.files.storage import OpenFile
-from pyiceberg_planutil.reading.batches import BATCH_BYTES, bounded, without_columns
+from pyiceberg_planutil.reading.batches import bounded, without_columns
 from pyiceberg_planutil.reading.layout import Column
 from pyiceberg_planutil.reading.projection import Projection
 from pyiceberg_planutil.reading.source import FOOTERS, Request, Source
 
 _FIRST_LOOK = 16 * KIB
+_DECODED_AT_ONCE = 4 * MIB
 _USUAL_BLOCK = 64 * KIB
 _FETCH_BYTES = 16 * MIB
 
@@ -60,7 +61,7 @@ class AvroSource(Source):
             numbering = self._numbering()
             position = numbering.first_rows[bisect_left(numbering.starts, self.request.owned.start)]
         inflated = ((block.rows, inflate(block.data) if names else b"") for block in self._blocks(self.request.owned))
-        for run in constrained_batches(inflated, BATCH_BYTES, get_len=lambda block: len(block[1]), strict=False):
+        for run in constrained_batches(inflated, _DECODED_AT_ONCE, get_len=lambda block: len(block[1]), strict=False):
             rows, records = sum(count for count, _ in run), [block for _, block in run]
             yield from bounded(position, decode(schema, records, rows, names) if names else without_columns(rows))
             position += rows

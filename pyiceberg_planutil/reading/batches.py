@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from pyiceberg_planutil.core.arguments import KIB, MIB
 
-BATCH_BYTES = 4 * MIB
+BATCH_BYTES = 16 * MIB
 BATCH_ROWS = 128 * 1024
-_WORTH_JOINING = BATCH_BYTES // 4
+JOINED_BYTES = 4 * MIB
 
 T = TypeVar("T")
 
@@ -20,23 +20,23 @@ def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def small_runs(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    """Gather small items into runs of up to `BATCH_BYTES`. A large one is a run of its own, and is not held back.
+    """Gather items until they reach `JOINED_BYTES`. One that large is a run of its own, and is not held back.
 
-    >>> [len(run) for run in small_runs([1, 2, 2 * MIB, *[MIB - 1] * 5], size_of=int)]
+    >>> [len(run) for run in small_runs([1, 2, JOINED_BYTES, *[MIB] * 5], size_of=int)]
     [2, 1, 4, 1]
     """
     run: list[T] = []
-    room = BATCH_BYTES
+    total = 0
     for item in items:
         size = size_of(item)
-        if run and (size > room or size >= _WORTH_JOINING):
+        if run and size >= JOINED_BYTES:
             yield run
-            run, room = [], BATCH_BYTES
-        if size >= _WORTH_JOINING:
-            yield [item]
-        else:
-            run.append(item)
-            room -= size
+            run, total = [], 0
+        run.append(item)
+        total += size
+        if total >= JOINED_BYTES:
+            yield run
+            run, total = [], 0
     if run:
         yield run
 

@@ -24,6 +24,7 @@ TAIL_BYTES = 64 * KIB  # what Arrow reads in the hope that it holds the footer
 
 _SMALLEST_PROBED = 64 * KIB
 _SMALLEST_PROBED_BY_REQUEST = 512 * KIB
+_COLUMN_WORTH_A_THREAD = 512 * KIB
 _FEW_ROWS = 4096
 _ROWS_WORTH_A_DICTIONARY = 100_000
 _SHORT_TEXT = 64
@@ -97,22 +98,31 @@ class ParquetSource(Source):
         Rows may widen at any point, so no batch is longer than a row group, unless those are tiny.
         """
         groups = [self._footer.groups[index] for index in run]
+        largest = max(1, *(group.total_byte_size for group in groups))
         most = min(max(_FEW_ROWS, *(group.num_rows for group in groups)), BATCH_ROWS)
-        first = min(_WORST_FIRST_BATCH // max(1, *(group.total_byte_size for group in groups)), most)
-        budget = batch_bytes(len(leaves))
+        first = min(_WORST_FIRST_BATCH // largest, most)
+        threaded = self._has_columns_worth_threads(largest)
         if rows <= first:
-            yield from reader.read_row_groups(run, leaves, use_threads=False).to_batches()  # in fewer calls
+            yield from reader.read_row_groups(run, leaves, threaded).to_batches()  # in fewer calls
             return
-        stored_width = 1
-        if sum(group.total_byte_size for group in groups) > budget:
+        budget, stored_width = batch_bytes(len(leaves)), 1
+        if largest * len(groups) > budget:
             chunks = (self._footer.chunk(run[0], leaf) for leaf in leaves)
             stored_width += sum(chunk.total_uncompressed_size for chunk in chunks) // groups[0].num_rows
-        for batch in reader.iter_batches(max(min(first, budget // stored_width), 1), run, leaves, use_threads=False):
+        for batch in reader.iter_batches(max(min(first, budget // stored_width), 1), run, leaves, threaded):
             yield batch
             if (rows := rows - len(batch)) <= 0:
                 return
             width = max(_expanded_size(batch) // max(len(batch), 1), stored_width)
             reader.set_batch_size(min(max(budget // width, 1), most))
+
+    def _has_columns_worth_threads(self, group_bytes: int) -> bool:
+        """Decoding columns side by side keeps the cores busy when few row groups are left to share."""
+        return (
+            group_bytes >= _COLUMN_WORTH_A_THREAD * len(self._footer.schema)
+            and self.file.is_direct
+            and pa.cpu_count() > 1
+        )
 
     def _read_footer(self) -> Footer:
         if not self.file.is_direct:

@@ -13,7 +13,7 @@ from pyroaring import BitMap64
 from pyiceberg_planutil.errors import UnreadableFileError
 from pyiceberg_planutil.files.storage import Blame
 from pyiceberg_planutil.filters.rows import matches
-from pyiceberg_planutil.reading.batches import BATCH_BYTES, BATCH_ROWS, concatenated, small_runs, without_columns
+from pyiceberg_planutil.reading.batches import BATCH_ROWS, JOINED_BYTES, concatenated, small_runs, without_columns
 from pyiceberg_planutil.reading.opening import FileSchema
 from pyiceberg_planutil.reading.positions import live_rows
 from pyiceberg_planutil.reading.projection import Constants
@@ -82,7 +82,7 @@ def alike_runs(decoded: Iterable[Decoded], columns: int) -> Iterator[Sequence[De
 
     A batch with a dictionary stays alone: its size does not tell how far it expands.
     """
-    least_width = max(BATCH_BYTES // BATCH_ROWS, 8 * columns)  # of a converted row, whose columns the file may lack
+    least_width = max(JOINED_BYTES // BATCH_ROWS, 8 * columns)  # of a converted row, whose columns the file may lack
 
     def size_of(part: Decoded) -> int:
         return max(int(part.batch.get_total_buffer_size()), least_width * len(part.batch))
