@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from traceback import format_exception
 from typing import Any
 
@@ -17,17 +16,21 @@ _REFUSAL = re.compile(r"HTTP status 40[013]|Bad Request|Forbidden|ACCESS_DENIED|
 _SHORTEST_SECRET = 4
 
 
-@contextmanager
-def blame(path: str, properties: Mapping[str, Any]) -> Iterator[None]:
-    """Raise any failure in the block as an `UnreadableFileError` for `path`."""
-    try:
-        yield
-    except PlanUtilError:
-        raise
-    except Exception as error:
-        cause = without_secrets(error, properties)
-        hint = " (the store refused: have the credentials expired?)" if _REFUSAL.search(str(cause)) else ""
-        raise UnreadableFileError(redact(path, {}), describe(cause) + hint) from cause
+class Blame:
+    """A block in which any failure is raised as an `UnreadableFileError` for `path`. It can be entered again."""
+
+    def __init__(self, path: str, properties: Mapping[str, Any]) -> None:
+        self.path = path
+        self._properties = properties
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, PlanUtilError):
+            cause = without_secrets(error, self._properties)
+            hint = " (the store refused: have the credentials expired?)" if _REFUSAL.search(str(cause)) else ""
+            raise UnreadableFileError(redact(self.path, {}), describe(cause) + hint) from cause
 
 
 def describe(error: BaseException) -> str:

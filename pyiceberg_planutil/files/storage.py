@@ -3,19 +3,18 @@
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from copy import copy
-from functools import partial
 from operator import itemgetter
 from threading import Lock
-from typing import Any, TypeAlias
+from typing import Any
 
 import pyarrow as pa
 from pyiceberg.io import S3_SIGNER, FileIO
 
 from pyiceberg_planutil.core.arguments import KIB, MIB
-from pyiceberg_planutil.files.faults import blame
+from pyiceberg_planutil.files.faults import Blame
 from pyiceberg_planutil.files.threads import map_in_order
 
 REMOTE_THREADS = 16
@@ -23,9 +22,6 @@ REMOTE_THREADS = 16
 _CATALOG_LOGIN = re.compile(r"uri|token|credential|auth|(auth|header|glue|dynamodb|hive|gcp\.bigquery)\..*")
 _SMALL_GAP = 8 * KIB
 _LARGEST_GAP = MIB
-
-Blame: TypeAlias = Callable[[], AbstractContextManager[None]]
-"""Gives a block in which any failure is blamed on one file."""
 
 
 def is_local(path: str) -> bool:
@@ -47,14 +43,14 @@ def threads_for(path: str) -> int:
 
 
 def read_whole(io: FileIO, path: str) -> bytes:
-    with blame(path, io.properties), closing(io.new_input(path).open()) as stream:
+    with Blame(path, io.properties), closing(io.new_input(path).open()) as stream:
         return stream.read()
 
 
 @contextmanager
 def open_file(io: FileIO, path: str) -> Iterator["OpenFile"]:
     """Open a file for ranged reads. Any failure inside the block is blamed on it."""
-    with closing(OpenFile(io, path)) as file, file.blame():
+    with closing(OpenFile(io, path)) as file, file.blame:
         yield file
 
 
@@ -62,25 +58,26 @@ class OpenFile:
     """A file that serves reads from ranges fetched beforehand, and fetches exactly what is asked for otherwise."""
 
     def __init__(self, io: FileIO, path: str) -> None:
-        self.blame: Blame = partial(blame, path, io.properties)
+        self.blame = Blame(path, io.properties)
         self._seeking = Lock()
         self._held: list[tuple[int, pa.Buffer]] = []
-        with self.blame():
+        with self.blame:
             self._stream: Any = io.new_input(path).open()
             self.size = _size_of(self._stream)
         self.is_direct = is_local(path) and isinstance(self._stream, pa.NativeFile)
         """Whether Arrow reads the file itself, from any thread and with no gain from fetching ahead."""
 
     def close(self) -> None:
-        with self.blame():
-            self._stream.close()
+        if not isinstance(self._stream, pa.BufferReader):
+            with self.blame:
+                self._stream.close()
 
     def for_arrow(self) -> pa.NativeFile:
         return self._stream if self.is_direct else pa.PythonFile(_Cursor(self), mode="r")
 
     def load(self) -> None:
         """Fetch the whole file in one request, and let go of its handle."""
-        with self.blame(), closing(self._stream):
+        with self.blame, closing(self._stream):
             self._stream, self.is_direct = pa.BufferReader(self._fetch(0, self.size)), True
 
     def prefetch(self, ranges: Iterable[tuple[int, int]]) -> None:

@@ -14,7 +14,7 @@ from pyiceberg.types import BooleanType, DecimalType, IcebergType, StringType
 from pyiceberg_planutil.core.arguments import MIB
 from pyiceberg_planutil.errors import UnreadableFileError
 from pyiceberg_planutil.files.cache import Cache
-from pyiceberg_planutil.files.faults import blame
+from pyiceberg_planutil.files.faults import Blame
 from pyiceberg_planutil.files.storage import read_whole, threads_for
 from pyiceberg_planutil.files.threads import map_in_order
 from pyiceberg_planutil.filters.values import ordered_type
@@ -84,7 +84,7 @@ def read_entries(
 
 
 def _fetch(table: TableView, manifest: Manifest) -> AvroFile:
-    with blame(manifest.path, table.io.properties):
+    with Blame(manifest.path, table.io.properties):
         data = read_whole(table.io, manifest.path)
         file = AvroFile.parse(data)
         expected = None if manifest.live_files is None else manifest.live_files + (manifest.deleted or 0)
@@ -97,7 +97,7 @@ def _decode_or_blame(
     table: TableView, files: list[tuple[Manifest, AvroFile]], partition_types: Sequence[IcebergType], wanted: Wanted
 ) -> list[tuple[pa.RecordBatch, int]]:
     try:
-        with blame(files[0][0].path, table.io.properties):
+        with Blame(files[0][0].path, table.io.properties):
             return list(_decode(files, partition_types, wanted))
     except UnreadableFileError:
         if len(files) == 1:

@@ -8,7 +8,7 @@ from pyiceberg.manifest import ManifestContent
 from pyiceberg.table.snapshots import Snapshot
 
 from pyiceberg_planutil.errors import UnsupportedError
-from pyiceberg_planutil.files.faults import blame
+from pyiceberg_planutil.files.faults import Blame
 from pyiceberg_planutil.files.storage import read_whole
 from pyiceberg_planutil.manifests.flat import AvroFile, decode_flat
 from pyiceberg_planutil.manifests.table import TableView
@@ -56,7 +56,7 @@ class Manifest:
 
 def read_manifest_list(table: TableView, snapshot: Snapshot) -> list[Manifest]:
     path = snapshot.manifest_list
-    with blame(path, table.io.properties):
+    with Blame(path, table.io.properties):
         data = read_whole(table.io, path)
         if data.startswith(b"AGS1"):
             raise UnsupportedError(f"Encrypted manifest lists are not supported: {path}")

@@ -9,20 +9,26 @@ from pyiceberg_planutil.core.arguments import KIB, MIB
 
 BATCH_BYTES = 16 * MIB
 BATCH_ROWS = 128 * 1024
-JOINED_BYTES = 4 * MIB
+JOINED_BYTES = 8 * MIB
 
 T = TypeVar("T")
 
 
 def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Join the small batches of small files, because consumers pay for each batch. Large ones are not copied."""
-    return map(concatenated, small_runs(batches, pa.RecordBatch.get_total_buffer_size))
+    return map(concatenated, small_runs(batches, fullness))
+
+
+def fullness(batch: pa.RecordBatch) -> int:
+    """Return a batch's bytes, or more if its rows are so narrow that their number is the bound."""
+    size: int = batch.get_total_buffer_size()
+    return max(size, len(batch) * JOINED_BYTES // BATCH_ROWS)
 
 
 def small_runs(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
     """Gather items until they reach `JOINED_BYTES`. One that large is a run of its own, and is not held back.
 
-    >>> [len(run) for run in small_runs([1, 2, JOINED_BYTES, *[MIB] * 5], size_of=int)]
+    >>> [len(run) for run in small_runs([1, 2, JOINED_BYTES, *[2 * MIB] * 5], size_of=int)]
     [2, 1, 4, 1]
     """
     run: list[T] = []

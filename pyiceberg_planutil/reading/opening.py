@@ -62,7 +62,7 @@ class TableFiles:
     def open_whole(self, file: DataFile) -> Iterator[Opened]:
         """Open a file to read all of it. Any failure inside the block is blamed on it."""
         request = Request(PlannedFile.of(FileScanTask(file)), EVERY_BYTE, self.identity(file))
-        with self.open_all([request], all_columns=True) as [(source, schema)], source.file.blame():
+        with self.open_all([request], all_columns=True) as [(source, schema)], source.file.blame:
             yield source, schema
 
     def _fetch(self, request: Request, all_columns: bool) -> OpenFile:
@@ -78,7 +78,7 @@ class TableFiles:
         return opened
 
     def _parse(self, file: OpenFile, request: Request) -> Opened:
-        with file.blame():
+        with file.blame:
             source = _SOURCES[request.file.task.file.file_format](file, request)
             return source, self._schema_of(source)
 

@@ -11,9 +11,9 @@ from pyiceberg.types import NestedField
 from pyroaring import BitMap64
 
 from pyiceberg_planutil.errors import UnreadableFileError
-from pyiceberg_planutil.files.storage import Blame
+from pyiceberg_planutil.files.faults import Blame
 from pyiceberg_planutil.filters.rows import matches
-from pyiceberg_planutil.reading.batches import BATCH_ROWS, JOINED_BYTES, concatenated, small_runs, without_columns
+from pyiceberg_planutil.reading.batches import concatenated, fullness, small_runs, without_columns
 from pyiceberg_planutil.reading.opening import FileSchema
 from pyiceberg_planutil.reading.positions import live_rows
 from pyiceberg_planutil.reading.projection import Constants
@@ -68,13 +68,12 @@ class Decoded(NamedTuple):
     positions: range
     deleted: BitMap64 | None
     conversion: Conversion
-    path: str
     blame: Blame
 
     def metadata(self, field: NestedField) -> pa.Array:
         if field == POSITION_COLUMN:
             return pa.arange(self.positions.start, self.positions.stop)
-        return pa.repeat(pa.scalar(self.path, pa.large_string()), len(self.batch))
+        return pa.repeat(pa.scalar(self.blame.path, pa.large_string()), len(self.batch))
 
 
 def alike_runs(decoded: Iterable[Decoded], columns: int) -> Iterator[Sequence[Decoded]]:
@@ -82,10 +81,9 @@ def alike_runs(decoded: Iterable[Decoded], columns: int) -> Iterator[Sequence[De
 
     A batch with a dictionary stays alone: its size does not tell how far it expands.
     """
-    least_width = max(JOINED_BYTES // BATCH_ROWS, 8 * columns)  # of a converted row, whose columns the file may lack
 
     def size_of(part: Decoded) -> int:
-        return max(int(part.batch.get_total_buffer_size()), least_width * len(part.batch))
+        return max(fullness(part.batch), 8 * columns * len(part.positions))  # converting adds what the file lacks
 
     for (_, schema), alike in groupby(decoded, key=lambda part: (part.conversion.key, part.batch.schema)):
         gather = zip if any(map(_has_dictionary, schema.types)) else partial(small_runs, size_of=size_of)
@@ -95,7 +93,7 @@ def alike_runs(decoded: Iterable[Decoded], columns: int) -> Iterator[Sequence[De
 def converted(parts: Sequence[Decoded]) -> pa.RecordBatch | None:
     """Return the live, matching rows of one of the `alike_runs`, if it has any."""
     try:
-        with parts[0].blame():
+        with parts[0].blame:
             return parts[0].conversion.rows(parts)
     except UnreadableFileError as error:
         failure = error

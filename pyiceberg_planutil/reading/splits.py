@@ -93,7 +93,7 @@ class _SplitRead:
         self._selection = selection
         self._source, self._schema = opened
         self._task = self._source.request.file.task
-        with self._source.file.blame():
+        with self._source.file.blame:
             self._constants = selection.constants(self._task.file)
             self._sections, self._must_filter = self._sections_to_read(probes)
             self._deleted = self._deleted_rows() if self._sections and self._task.delete_files else None
@@ -101,11 +101,10 @@ class _SplitRead:
     def decoded(self) -> Iterator[Decoded]:
         if not self._sections:
             return
-        path, blame = self._task.file.file_path, self._source.file.blame
-        with blame():
+        with (blame := self._source.file.blame):
             conversion = Conversion(self._selection, self._schema, self._constants, self._must_filter)
             for start, batch in self._source.batches(self._sections, conversion.needed):
-                yield Decoded(batch, range(start, start + len(batch)), self._deleted, conversion, path, blame)
+                yield Decoded(batch, range(start, start + len(batch)), self._deleted, conversion, blame)
 
     def _sections_to_read(self, probes: _Probes) -> tuple[Sequence[int], bool]:
         """Return the owned sections that may hold a match, and whether they may hold other rows too."""
