@@ -7,7 +7,7 @@ from typing import Literal
 
 from more_itertools import map_reduce
 
-from pyiceberg_planutil.core.balance import worker_loads
+from pyiceberg_planutil.core.balance import even_shares, worker_loads
 from pyiceberg_planutil.core.files import PlannedFile
 from pyiceberg_planutil.core.pieces import weigh_by_file, weigh_projected
 from pyiceberg_planutil.core.planning import adjust_split_size, pack
@@ -67,7 +67,7 @@ def _balance(groups: Sequence[Sequence[PlannedFile]], rules: Rules, workers: int
         return len(tasks) < enough_tasks, max(loads) / max(sum(loads) / workers, heaviest, 1) - 1
 
     best: list[CombinedFileScanTask] = []
-    for tasks in _packings(groups, rules, largest_task, max(sum(atoms) // workers, 1), min(atoms)):
+    for tasks in _packings(groups, rules, largest_task, workers, atoms):
         tasks.sort(key=attrgetter("weight"), reverse=True)
         best = min(best, tasks, key=lateness) if best else tasks
         if lateness(best) <= (False, _TOLERANCE):
@@ -76,9 +76,10 @@ def _balance(groups: Sequence[Sequence[PlannedFile]], rules: Rules, workers: int
 
 
 def _packings(
-    groups: Sequence[Sequence[PlannedFile]], rules: Rules, largest_task: int, share: int, lightest_atom: int
+    groups: Sequence[Sequence[PlannedFile]], rules: Rules, largest_task: int, workers: int, atoms: Sequence[int]
 ) -> Iterator[list[CombinedFileScanTask]]:
-    """Yield ways to pack for workers that should each get `share`, those with the fewest and tidiest tasks first."""
+    """Yield ways to pack pieces that weigh `atoms`, those with the fewest and tidiest tasks first."""
+    share, lightest_atom = max(sum(atoms) // workers, 1), min(atoms)
     target = min(share, largest_task)
     while True:
         yield _pack_groups(groups, rules, target)
@@ -92,3 +93,8 @@ def _packings(
     for slack in (1.0, 1.01, 1.02, 1.03, 1.04, 1.05):
         target = min(int(share * slack / rounds) + 1, largest_task)
         yield [task for pieces in by_weight for task in pack(pieces, target, lookback=len(pieces))]
+
+    if len(by_weight) == 1 and rounds == 1:  # a task for each worker, so that any sharing can be handed out
+        [pieces] = by_weight
+        shares = even_shares([piece.weight for piece in pieces], workers)
+        yield [task for mine in shares for task in pack((pieces[at] for at in sorted(mine)), largest_task, 1)]

@@ -1,7 +1,13 @@
 """Sharing weights among workers."""
 
 import heapq
-from collections.abc import Iterable, Sequence
+from bisect import insort
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations
+
+# A search for even shares gives up after looking at this many trades, and a few more for each weight.
+_TRADES = 20_000
+_TRADES_A_WEIGHT = 10
 
 
 def hand_out(weights: Iterable[int], workers: int) -> list[int]:
@@ -40,3 +46,38 @@ def shard_members(weights: Sequence[int], index: int, count: int) -> list[int]:
     heaviest_first = sorted(range(len(weights)), key=lambda position: -weights[position])
     takers = hand_out((max(weights[position], 1) for position in heaviest_first), count)
     return sorted(position for position, taker in zip(heaviest_first, takers, strict=True) if taker == index)
+
+
+def even_shares(weights: Sequence[int], workers: int) -> list[set[int]]:
+    """Hand out weights, then have the busiest worker trade some for lighter ones while that helps. Return positions.
+
+    >>> even_shares([3, 3, 2, 2, 2], workers=2)
+    [{2, 3, 4}, {0, 1}]
+    """
+    shares: list[set[int]] = [set() for _ in range(min(workers, len(weights)))]
+    for position, worker in enumerate(hand_out(weights, workers)):
+        shares[worker].add(position)
+    by_load = sorted((load, worker) for worker, load in enumerate(worker_loads(weights, workers)))
+    tries = iter(range(_TRADES + _TRADES_A_WEIGHT * len(weights)))
+    while True:
+        most, busiest = by_load.pop()
+        trades = (
+            (rank, given, taken)
+            for rank, (_, other) in enumerate(by_load)
+            for given in _handfuls(shares[busiest], fewest=1)
+            for taken in _handfuls(shares[other], fewest=0)
+        )
+        for _, (rank, given, taken) in zip(tries, trades, strict=False):
+            relief = sum(weights[at] for at in given) - sum(weights[at] for at in taken)
+            if 0 < relief < most - by_load[rank][0]:
+                break
+        else:
+            return shares
+        load, other = by_load.pop(rank)
+        for worker, new_load in (busiest, most - relief), (other, load + relief):
+            shares[worker] ^= {*given, *taken}
+            insort(by_load, (new_load, worker))
+
+
+def _handfuls(share: set[int], fewest: int) -> Iterator[tuple[int, ...]]:
+    return (handful for size in range(fewest, 3) for handful in combinations(sorted(share), size))
