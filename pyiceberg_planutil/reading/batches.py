@@ -26,7 +26,7 @@ def fullness(batch: pa.RecordBatch) -> int:
 
 
 def small_runs(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    """Gather items until they reach `JOINED_BYTES`. One that large is a run of its own, and is not held back.
+    """Gather items into runs of up to `JOINED_BYTES`. A larger one is a run of its own, and is not held back.
 
     >>> [len(run) for run in small_runs([1, 2, JOINED_BYTES, *[2 * MIB] * 5], size_of=int)]
     [2, 1, 4, 1]
@@ -35,7 +35,7 @@ def small_runs(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list
     total = 0
     for item in items:
         size = size_of(item)
-        if run and size >= JOINED_BYTES:
+        if run and total + size > JOINED_BYTES:
             yield run
             run, total = [], 0
         run.append(item)

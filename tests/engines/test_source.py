@@ -96,5 +96,5 @@ def test_a_source_travels_without_its_catalog(tmp_path):
 def test_small_batches_are_joined_and_large_ones_left_alone():
     small, large = (pa.record_batch({"id": pa.arange(0, rows)}) for rows in (1000, 2**20))
     *runs, last = joined([small] * 600 + [large])
-    assert [len(run) for run in runs] == [524_000, 76_000]
+    assert [len(run) for run in runs] == [131_000] * 4 + [76_000]
     assert last is large
