@@ -16,6 +16,7 @@ from pyiceberg_planutil.core.tasks import CombinedFileScanTask
 from pyiceberg_planutil.engines import daft_workers
 from pyiceberg_planutil.engines.daft_filters import translate
 from pyiceberg_planutil.engines.source import Pushdown, Source
+from pyiceberg_planutil.reading.reader import TaskReader
 from pyiceberg_planutil.scan.plan import ScanPlan
 
 _NAME = "Iceberg"
@@ -61,9 +62,10 @@ class IcebergScanOperator(ScanOperator):
     def _row_tasks(self, pushdowns: PyPushdowns) -> Iterator[ScanTask]:
         plan = self._source.plan(self._pushdown(pushdowns), _workers())
         schema = daft_workers.daft_schema(plan.schema)
+        arguments_for = _task_arguments(plan.reader)
         for task in _tasks_for_runner(plan):
             size = self._source.decoded_bytes(plan, [task])
-            yield _scan_task(daft_workers.rows, (plan.reader, task), schema, pushdowns, size)
+            yield _scan_task(daft_workers.rows, arguments_for(task), schema, pushdowns, size)
 
     def _count_tasks(self, pushdowns: PyPushdowns) -> Iterator[ScanTask]:
         """Yield tasks that give one number each, for Daft to add up."""
@@ -75,8 +77,9 @@ class IcebergScanOperator(ScanOperator):
             counts = [(task, plan.known_count([task])) for task in plan.tasks]
             known, unknown = sum(rows or 0 for _, rows in counts), [task for task, rows in counts if rows is None]
         yield _scan_task(daft_workers.number, (name, known), schema, pushdowns)
+        arguments_for = _task_arguments(plan.reader)
         for task in unknown:
-            yield _scan_task(daft_workers.count, (name, plan.reader, task), schema, pushdowns)
+            yield _scan_task(daft_workers.count, (name, *arguments_for(task)), schema, pushdowns)
 
     def _pushdown(self, pushdowns: PyPushdowns) -> Pushdown:
         columns = pushdowns.columns
@@ -114,10 +117,20 @@ def _tasks_for_runner(plan: ScanPlan) -> Sequence[CombinedFileScanTask]:
     return [CombinedFileScanTask(tuple(split for task in plan.tasks for split in task.splits))]
 
 
+def _task_arguments(reader: TaskReader) -> Callable[[CombinedFileScanTask], tuple[object, ...]]:
+    """Return what gives a task's arguments for `daft_workers`. On Ray, they hold nothing that all tasks share."""
+    if not _is_on_ray():
+        return lambda task: (lambda: reader, task)
+    from pyiceberg_planutil.engines.cluster import shared, without_residuals  # Daft does not need Ray otherwise.
+
+    get_reader = shared(reader)
+    return lambda task: (get_reader, without_residuals(task))
+
+
 def _workers() -> int | None:
     if not _is_on_ray():
         return None
-    from pyiceberg_planutil.engines.cluster import cluster_cpus  # Daft does not need Ray otherwise.
+    from pyiceberg_planutil.engines.cluster import cluster_cpus
 
     return cluster_cpus()
 

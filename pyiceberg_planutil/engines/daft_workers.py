@@ -1,6 +1,6 @@
 """The functions that Daft's scan tasks run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 from daft import Schema
@@ -17,12 +17,13 @@ def daft_schema(schema: pa.Schema) -> Schema:
     return Schema._from_pyschema(batch.schema())
 
 
-def rows(reader: TaskReader, task: CombinedFileScanTask) -> Iterator[PyRecordBatch]:
+def rows(get_reader: Callable[[], TaskReader], task: CombinedFileScanTask) -> Iterator[PyRecordBatch]:
+    reader = get_reader()
     return _to_daft(joined(reader.read(task)), reader.schema)
 
 
-def count(name: str, reader: TaskReader, task: CombinedFileScanTask) -> Iterator[PyRecordBatch]:
-    yield from number(name, sum(map(len, reader.read(task))))
+def count(name: str, get_reader: Callable[[], TaskReader], task: CombinedFileScanTask) -> Iterator[PyRecordBatch]:
+    yield from number(name, sum(map(len, get_reader().read(task))))
 
 
 def number(name: str, value: int) -> Iterator[PyRecordBatch]:

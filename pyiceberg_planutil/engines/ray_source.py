@@ -16,7 +16,7 @@ from ray.data.block import BlockMetadata
 from ray.data.expressions import Expr
 
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask
-from pyiceberg_planutil.engines.cluster import cluster_cpus
+from pyiceberg_planutil.engines.cluster import cluster_cpus, without_residuals
 from pyiceberg_planutil.engines.ray_filters import column_names, translate
 from pyiceberg_planutil.engines.ray_workers import ReadFunction, Reading, giving, reading
 from pyiceberg_planutil.engines.source import Pushdown, Source
@@ -83,7 +83,7 @@ class IcebergDatasource(Datasource):
             yield giving(self._schema, whole.num_rows or 0), whole
         else:
             shared = ray.put(Reading(plan.reader, self._columns, self._predicate))
-            yield from ((reading(shared, task), self._describe(plan, [task])) for task in plan.tasks)
+            yield from ((reading(shared, without_residuals(task)), self._describe(plan, [task])) for task in plan.tasks)
 
     @cached_property
     def _outline(self) -> BlockMetadata:

@@ -4,13 +4,19 @@ import os
 import random
 import signal
 
+import daft.pickle
 import pyarrow as pa
 import pytest
 import ray
+from pyiceberg.expressions import In
 from ray.data import DataContext
 from ray.data.expressions import col, lit
 
 from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, plan_scan
+from pyiceberg_planutil.engines import daft_workers
+from pyiceberg_planutil.engines.daft_source import _task_arguments
+from pyiceberg_planutil.engines.ray_source import IcebergDatasource
+from pyiceberg_planutil.engines.source import Source
 from pyiceberg_planutil.ray import read_iceberg
 from testbed.ray import local_cluster
 from testbed.tables import Layout, schema_of
@@ -146,6 +152,14 @@ def test_tiny_files_make_few_blocks_and_a_large_one_many(create, small_blocks):
     assert max(block.nbytes for block in blocks(read_iceberg(large.table))) < 2 * 2**20
 
 
+def test_a_long_filter_travels_in_no_task(writer):
+    writer.append(numbered(100), numbered(200, 100))
+    datasource = IcebergDatasource(Source(writer.table, {})).apply_predicate(col("id").is_in([*range(0, 20_000, 2)]))
+    tasks = datasource.get_read_tasks(2, data_context=DataContext.get_current())
+    assert sum(len(block) for task in tasks for block in task()) == 100
+    assert max(len(ray.cloudpickle.dumps(task)) for task in tasks) < 5000
+
+
 def test_a_dataset_can_run_in_another_process(create):
     table, live = with_deletes(create)
     both = read_iceberg(table).union(read_iceberg(plan_scan(table.scan())))
@@ -183,7 +197,17 @@ def test_daft_on_the_ray_runner(cluster, monkeypatch):
     """A process can choose Daft's runner only once."""
     monkeypatch.setenv("RAY_ADDRESS", cluster.address)
     monkeypatch.setenv("DAFT_RUNNER", "ray")
+    monkeypatch.setenv("RAY_allow_out_of_band_object_ref_serialization", "0")  # Ray would never free such an object.
     assert "5 passed" in python("-m", "pytest", "-q", "tests/engines/test_daft.py::TestOnAnyRunner")
+
+
+def test_on_dafts_ray_runner_neither_the_reader_nor_a_long_filter_travels_in_a_task(writer, monkeypatch):
+    writer.append(numbered(100))
+    plan = plan_scan(writer.table.scan(In("id", range(0, 20_000, 2))))
+    monkeypatch.setattr("daft.get_or_infer_runner_type", lambda: "ray")
+    pickled = daft.pickle.dumps(_task_arguments(plan.reader)(plan.tasks[0]))
+    assert len(pickled) < 5000
+    assert sum(map(len, daft_workers.rows(*daft.pickle.loads(pickled)))) == 50
 
 
 def test_the_manuals_code_runs(create, tmp_path, cluster, monkeypatch):
