@@ -23,6 +23,12 @@ class Footer:
             self._vet()
         return self.groups[group].column(leaf)
 
+    def statistics(self, group: int, leaf: int) -> pq.Statistics | None:
+        chunk, column = self.chunk(group, leaf), self.schema.column(leaf)
+        if chunk.physical_type != column.physical_type:  # PyArrow would abort the process
+            raise ValueError(f"its column {column.path} is {column.physical_type}, but a chunk of it is not")
+        return chunk.statistics
+
     def owned_groups(self, owned: range) -> list[int]:
         """Return the row groups whose midpoints lie in a range of bytes."""
         start, stop = (bisect_left(self._midpoints, (bound, 0)) for bound in (owned.start, owned.stop))

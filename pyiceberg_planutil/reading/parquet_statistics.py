@@ -26,7 +26,7 @@ def row_group_statistics(footer: Footer, groups: Sequence[int], projection: Proj
 
 
 def _statistics(footer: Footer, groups: Sequence[int], column: Column, wanted: IcebergType) -> Statistics:
-    recorded = [footer.chunk(group, column.leaf).statistics for group in groups]
+    recorded = [footer.statistics(group, column.leaf) for group in groups]
     bounds = [(s.min_raw, s.max_raw) if s is not None and s.has_min_max else (None, None) for s in recorded]
     lower, upper = (_ordered([pair[side] for pair in bounds], column.arrow_type, wanted) for side in (0, 1))
     nulls = [s.null_count if s is not None and s.has_null_count else None for s in recorded]

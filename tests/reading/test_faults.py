@@ -10,7 +10,7 @@ import pytest
 from pyiceberg_planutil import LimitExceededError, PlanUtilError, UnreadableFileError, UnsupportedError, plan_scan
 from testbed.manifests import read_manifest_list
 from testbed.tables import FORMATS, ContentFile, Layout, schema_of
-from tests.reading.support import FINE, ids, in_child, local, numbered, read_tasks
+from tests.reading.support import FINE, ids, ids_without_catalog, in_child, local, numbered, read_tasks
 
 DAMAGE = {
     "missing": lambda path: path.unlink(),
@@ -116,6 +116,13 @@ class TestDamageThatDecodersDoNotSurvive:
         optional, required = b"\x25\x02\x18\x04text", b"\x25\x00\x18\x04text"  # In Thrift's compact encoding.
         local(file).write_bytes(local(file).read_bytes().replace(optional, required))
         self.check(writer.table, file)
+
+    def test_a_parquet_chunk_whose_type_contradicts_its_schema(self, writer):
+        writer.append(file := writer.data_file(numbered(30), Layout(group_rows=10)))
+        int64, int32 = b"\x1c\x15\x04\x19", b"\x1c\x15\x02\x19"  # The start of a chunk's metadata.
+        local(file).write_bytes(local(file).read_bytes().replace(int64, int32))
+        with pytest.raises(UnreadableFileError, match="its column id is INT64, but a chunk of it is not"):
+            in_child("spawn", ids_without_catalog, writer.table.metadata_location)
 
 
 class TestDeletionVectors:
