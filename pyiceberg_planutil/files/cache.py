@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Hashable, Mapping
-from threading import Condition
+from threading import Condition, RLock
 from typing import Any, Generic, TypeVar
 
 from cachetools import LRUCache, cached
@@ -26,9 +26,10 @@ class Cache(Generic[T]):
             os.register_at_fork(after_in_child=self.clear)
 
     def clear(self) -> None:
-        self._lock = Condition()
+        self._lock = RLock()  # entered by itself, as an interrupt can leave a `Condition` locked
         self._values: LRUCache[Hashable, T] = LRUCache(self.max_bytes, lambda v: self._size_of(v) + _ENTRY_OVERHEAD)
-        self._once = cached(self._values, key=lambda key, load: key, condition=self._lock)(lambda key, load: load())
+        once = cached(self._values, key=lambda key, load: key, lock=self._lock, condition=Condition(self._lock))
+        self._once = once(lambda key, load: load())
 
     def get(self, key: Hashable, load: Callable[[], T]) -> T:
         """Return the value for `key`. If it is missing, one caller loads it while the others wait."""

@@ -2,6 +2,8 @@
 
 No thread ever waits for the consumer. A job pauses when a helping of its results is waiting, and a thread with no job
 soon ends. So a stream that is abandoned, closed or not, holds no thread and cannot block the interpreter's exit.
+
+Only native locks and queues are used: a `KeyboardInterrupt` can leave a `Condition` locked.
 """
 
 import os
@@ -9,7 +11,9 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from math import inf
-from threading import Condition, Thread, current_thread
+from queue import Empty, SimpleQueue
+from threading import RLock, Thread, current_thread
+from time import monotonic
 from typing import Generic, TypeVar
 
 from more_itertools import peekable
@@ -20,6 +24,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _IDLE_SECONDS = 0.1
+_PARTING_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -50,44 +55,50 @@ class _Crew:
 
     def __init__(self, most_threads: int) -> None:
         self._most_threads = most_threads
-        self._changed = Condition()
-        self._work: deque[Callable[[], None]] = deque()
-        self._serving = self._idle = 0
+        self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._counting = RLock()
+        self._unfinished = self._serving = 0
         self._dismissed = False
         self._threads: list[Thread] = []
 
     def run(self, work: Callable[[], None]) -> None:
-        with self._changed:
-            self._work.append(work)
-            self._changed.notify()
-            if len(self._work) > self._idle and self._serving < self._most_threads:
+        with self._counting:
+            self._work.put(work)
+            self._unfinished += 1
+            if self._serving < min(self._unfinished, self._most_threads):
                 thread = Thread(target=self._serve, name="planutil-worker")
                 thread.start()
                 self._threads = [*filter(Thread.is_alive, self._threads), thread]
                 self._serving += 1
 
     def dismiss(self) -> None:
-        """Drop the work that has not begun, and wait for the rest."""
-        with self._changed:
-            self._dismissed = True
-            self._changed.notify_all()
-        if current_thread() not in self._threads:  # the collector may close a stream from any thread
+        """Drop the work that has not begun, and wait for the rest.
+
+        The wait is bounded, because the collector may close a stream on any thread, even one that the work waits for.
+        """
+        self._dismissed = True
+        for _ in self._threads:
+            self._work.put(None)
+        deadline = monotonic() + _PARTING_SECONDS
+        if current_thread() not in self._threads:
             for thread in self._threads:
-                thread.join()
+                thread.join(max(deadline - monotonic(), 0))
 
     def _serve(self) -> None:
-        while work := self._next_work():
+        while (work := self._next_work()) and not self._dismissed:
             work()
+            with self._counting:
+                self._unfinished -= 1
 
     def _next_work(self) -> Callable[[], None] | None:
-        with self._changed:
-            self._idle += 1
-            self._changed.wait_for(lambda: self._work or self._dismissed, _IDLE_SECONDS)
-            self._idle -= 1
-            if self._work and not self._dismissed:
-                return self._work.popleft()
-            self._serving -= 1
-            return None
+        while True:
+            try:
+                return self._work.get(timeout=_IDLE_SECONDS)
+            except Empty:
+                with self._counting:
+                    if self._work.empty():
+                        self._serving -= 1
+                        return None
 
 
 class _Worker(Generic[T]):
@@ -98,27 +109,24 @@ class _Worker(Generic[T]):
         self._crew = crew
         self._size_of = size_of
         self._helping = self._room = helping
-        self._changed = Condition()
-        self._ready: deque[tuple[T, int]] = deque()
-        self._ending: BaseException | None = None
+        self._counting = RLock()
+        self._ready: SimpleQueue[tuple[T, int] | BaseException | None] = SimpleQueue()
+        """Results with their sizes, and then the job's error, or None."""
         self._start()
 
     def drain(self) -> Iterator[T]:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._ready or self._ending)
-                if not self._ready:
-                    break
-                result, size = self._ready.popleft()
+        while (ready := self._ready.get()) is not None:
+            if isinstance(ready, BaseException):
+                raise ready
+            result, size = ready
+            with self._counting:
                 self._room += size
                 if self._paused and self._room >= self._helping / 2:
                     self._start()
             yield result
-        if self._ending and not isinstance(self._ending, StopIteration):
-            raise self._ending
 
     def stop(self) -> None:
-        with self._changed:
+        with self._counting:
             self._room = -inf
 
     def _start(self) -> None:
@@ -127,20 +135,17 @@ class _Worker(Generic[T]):
 
     def _produce(self) -> None:
         try:
-            while True:
-                result = next(self.job.results)
+            for result in self.job.results:
                 size = self._size_of(result)
-                with self._changed:
-                    self._ready.append((result, size))
+                with self._counting:
+                    self._ready.put((result, size))
                     self._room -= size
-                    self._changed.notify()
                     if self._room <= 0:
                         self._paused = True
                         return
-        except BaseException as ending:
-            with self._changed:
-                self._ending = ending
-                self._changed.notify()
+            self._ready.put(None)
+        except BaseException as error:
+            self._ready.put(error)
 
 
 def in_order(jobs: Iterable[Job[T]], pace: Pace, size_of: Callable[[T], int] = lambda _: 0) -> Generator[T, None, None]:
