@@ -14,7 +14,7 @@ from pyiceberg_planutil.core.arguments import KIB, MIB
 from pyiceberg_planutil.core.files import PlannedFile
 from pyiceberg_planutil.core.ranges import EVERY_BYTE
 from pyiceberg_planutil.errors import UnsupportedError
-from pyiceberg_planutil.files.storage import OpenFile, without_catalog_access
+from pyiceberg_planutil.files.storage import OpenFile, is_local, without_catalog_access
 from pyiceberg_planutil.reading.avro import AvroSource
 from pyiceberg_planutil.reading.layout import Column, with_mapping
 from pyiceberg_planutil.reading.orc import OrcSource
@@ -72,7 +72,7 @@ class TableFiles:
         if file.file_format not in _SOURCES:
             raise UnsupportedError(f"The file format {file.file_format} is not supported: {file.file_path}")
         opened = OpenFile(self.io, file.file_path)
-        small = SMALL_FILE if opened.is_direct else TAIL_BYTES
+        small = SMALL_FILE if is_local(file.file_path) else TAIL_BYTES
         if opened.size <= (_LARGEST_LOADED if all_columns and request.is_whole_file else small):
             opened.load()
         return opened

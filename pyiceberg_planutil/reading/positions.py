@@ -102,7 +102,7 @@ def _runs(paths: pa.Array) -> Iterable[tuple[str, int, int]]:
         return [(only, 0, len(paths))]
     runs = pc.run_end_encode(paths.indices)
     ends = runs.run_ends.to_pylist()
-    return zip(paths.dictionary.take(runs.values).cast(pa.string()).to_pylist(), [0, *ends], ends, strict=False)
+    return zip(paths.dictionary.cast(pa.string()).take(runs.values).to_pylist(), [0, *ends], ends, strict=False)
 
 
 def _read_vector(files: TableFiles, delete: DataFile, data: DataFile) -> _Positions:

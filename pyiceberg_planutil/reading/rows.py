@@ -1,12 +1,13 @@
 """From batches as a file holds them to the live, matching rows in the table's schema."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import consume
 from pyiceberg.types import NestedField
 from pyroaring import BitMap64
 
@@ -43,22 +44,25 @@ class Conversion:
 
     def rows(self, parts: Sequence["Decoded"]) -> pa.RecordBatch | None:
         """Return what is left of some batches, if anything is."""
-        schema, raw = self._selection.arrow_schema, concatenated([part.batch for part in parts])
+        raw = concatenated([part.batch for part in parts])
+        extra = [pa.concat_arrays([p.metadata(field) for p in parts]) for field in self._selection.metadata_fields]
         keep = live_rows([(part.deleted, part.positions) for part in parts])
         if self._must_filter:
             keep = self.matches(raw) if keep is None else pc.and_(keep, self.matches(raw))
-        extra = [pa.concat_arrays([p.metadata(field) for p in parts]) for field in self._selection.metadata_fields]
-        if keep is not None and keep.false_count:  # before converting, which may expand dictionaries
-            if not keep.true_count:
-                return None
-            raw = raw.filter(keep) if raw.num_columns else without_columns(keep.true_count)
-            extra = [column.filter(keep) for column in extra]
-        if not schema:
+        if keep is None or not keep.false_count:
+            return self._convert(raw, extra)
+        if not keep.true_count:
+            return None
+        if any(_contains(kind, _is_view) for kind in raw.schema.types):  # which Arrow cannot filter
+            return _filtered(self._convert(raw, extra), keep)
+        return self._convert(_filtered(raw, keep), [column.filter(keep) for column in extra])
+
+    def _convert(self, raw: pa.RecordBatch, extra: list[pa.Array]) -> pa.RecordBatch:
+        if not (schema := self._selection.arrow_schema):
             return without_columns(len(raw))
-        is_ready = self._selected.is_in_place and raw.schema.equals(schema)
-        return pa.record_batch(
-            raw.columns if is_ready else self._selected.apply(raw, self._constants) + extra, schema=schema
-        )
+        if self._selected.is_in_place and not extra and raw.schema.equals(schema):
+            return pa.record_batch(raw.columns, schema=schema)
+        return pa.record_batch(self._selected.apply(raw, self._constants) + extra, schema=schema)
 
 
 class Decoded(NamedTuple):
@@ -86,21 +90,31 @@ def alike_runs(decoded: Iterable[Decoded], columns: int) -> Iterator[Sequence[De
         return max(fullness(part.batch), 8 * columns * len(part.positions))  # converting adds what the file lacks
 
     for (_, schema), alike in groupby(decoded, key=lambda part: (part.conversion.key, part.batch.schema)):
-        gather = zip if any(map(_has_dictionary, schema.types)) else partial(small_runs, size_of=size_of)
+        may_expand = any(_contains(kind, pa.types.is_dictionary) for kind in schema.types)
+        gather = zip if may_expand else partial(small_runs, size_of=size_of)
         yield from gather(alike)
 
 
-def converted(parts: Sequence[Decoded]) -> pa.RecordBatch | None:
-    """Return the live, matching rows of one of the `alike_runs`, if it has any."""
-    try:
-        with parts[0].blame:
-            return parts[0].conversion.rows(parts)
-    except UnreadableFileError as error:
-        failure = error
-    for part in parts[1:]:  # to name the file that is at fault
-        converted([part])
-    raise failure
+def converted(runs: Iterable[Sequence[Decoded]]) -> Iterator[pa.RecordBatch]:
+    """Yield the live, matching rows of each run of alike batches that has some."""
+    for parts in runs:
+        try:
+            with parts[0].blame:
+                rows = parts[0].conversion.rows(parts)
+        except UnreadableFileError:
+            consume(converted(zip(parts[1:])))  # which names a later file, if the fault is there
+            raise
+        if rows is not None:
+            yield rows
 
 
-def _has_dictionary(kind: pa.DataType) -> bool:
-    return pa.types.is_dictionary(kind) or any(_has_dictionary(kind.field(at).type) for at in range(kind.num_fields))
+def _filtered(batch: pa.RecordBatch, keep: pa.Array) -> pa.RecordBatch:
+    return batch.filter(keep) if batch.num_columns else without_columns(keep.true_count)
+
+
+def _is_view(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string_view(kind) or pa.types.is_binary_view(kind))
+
+
+def _contains(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    return test(kind) or any(_contains(kind.field(at).type, test) for at in range(kind.num_fields))

@@ -32,9 +32,10 @@ _MOST_VAIN_PROBES = 4
 def read_splits(files: TableFiles, selection: Selection, splits: Sequence[FileSplit]) -> Iterator[pa.RecordBatch]:
     """Yield the live, matching rows. Those of several splits are joined into batches of a useful size."""
     decoded = _decoded(files, selection, splits)
-    runs = alike_runs(decoded, len(selection.arrow_schema)) if len(splits) > 1 else zip(decoded)
-    batches = (batch for batch in map(converted, runs) if batch is not None)
-    yield from joined(batches) if len(splits) > 1 else batches
+    if len(splits) == 1:  # nothing is held back, so that a limit stops the decoding
+        yield from converted(zip(decoded))
+    else:
+        yield from joined(converted(alike_runs(decoded, len(selection.arrow_schema))))
 
 
 def _decoded(files: TableFiles, selection: Selection, splits: Iterable[FileSplit]) -> Iterator[Decoded]:

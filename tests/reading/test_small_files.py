@@ -5,6 +5,7 @@ import io
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyiceberg.types import BinaryType, ListType
 
 from pyiceberg_planutil import UnreadableFileError, plan_scan
 from pyiceberg_planutil.reading import opening
@@ -79,6 +80,16 @@ def test_dictionaries_that_expand_a_thousandfold_are_not_joined(writer):
     texts = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int8()), 2000), ["x" * 5000])
     writer.append(*(raw_file(writer, pa.table({"id": range(2000), "text": texts})) for _ in range(10)))
     assert [len(batch) for batch in plan_scan(writer.table.scan()).to_arrow_batch_reader()] == [2000] * 10
+
+
+@pytest.mark.parametrize("selected", [("*",), ("id",), ("id", "_pos")])
+def test_view_columns_lose_rows_to_filters_and_deletes(create, selected):
+    writer = create(schema_of(id="long", text="string", blobs=ListType(9, BinaryType(), False)))
+    blobs = pa.list_(writer.table.schema().as_arrow()[2].type.value_field.with_type(pa.binary_view()))
+    columns = {"text": pa.array("abc", pa.string_view()), "blobs": pa.array([[b"x"]] * 3, blobs)}
+    writer.append(*(files := [raw_file(writer, pa.table({"id": range(at, at + 3), **columns})) for at in (0, 3)]))
+    writer.delete(writer.position_deletes({files[1]: [0]}))
+    assert column(writer.table.scan("text != 'b'", selected), "id") == [0, 2, 5]
 
 
 def test_a_group_holds_no_more_than_one_file_handle(writer, monkeypatch):
