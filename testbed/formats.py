@@ -47,7 +47,9 @@ class Layout:
         return sink.getvalue(), facts
 
     def _groups(self, rows: pa.Table) -> Iterator[pa.Table]:
-        return (rows.slice(start, self.group_rows) for start in range(0, max(len(rows), 1), self.group_rows))
+        """Copy each group: Arrow's ORC writer ignores the offset of a sliced struct."""
+        starts = range(0, max(len(rows), 1), self.group_rows)
+        return (rows.take(pa.arange(start, min(start + self.group_rows, len(rows)))) for start in starts)
 
     def _parquet(self, rows: pa.Table, schema: Schema, sink: io.BytesIO) -> dict[str, Any]:
         options = {"store_schema": False, "store_decimal_as_integer": True, **self.options}
