@@ -103,6 +103,8 @@ DELETES = [
 ]
 
 SHAPES = [
+    read("300-files", "300 files of 20,000 rows", "300-files"),
+    read("30-files", "30 files of 200,000 rows", "30-files"),
     read("columns", "1,000 columns, 20 files", "1k-columns"),
     read("nested", "Structs, lists and maps, 4 million rows", "nested"),
     read("strings", "800 strings of 1 MB", "1mb-strings"),
@@ -136,7 +138,7 @@ ENGINES = [
 
 ENGINE_SHAPES = [
     engines(f"engines-{case.name}", case.title, case.table, expected=case.expected)
-    for case in SHAPES if case.name in ("columns", "nested", "strings", "row-groups", "position-each")
+    for case in SHAPES if case.name not in ("orc", "avro", "vector-each")
 ]
 
 BALANCE = [

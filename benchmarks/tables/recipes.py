@@ -39,6 +39,8 @@ RECIPES = {
     "3k-files": Stored(3000, 2000, appends=3),
     "3k-files-position": Stored(3000, 2000, appends=3, deletes="position"),
     "3k-files-vector": Stored(3000, 2000, appends=3, deletes="vector"),
+    "300-files": Stored(300, 20_000),
+    "30-files": Stored(30, 200_000),
     "10m-rows": Stored(2, 5_000_000, rows.numbers),
     "10m-rows-position": Stored(2, 5_000_000, rows.numbers, deletes="position"),
     "10m-rows-vector": Stored(2, 5_000_000, rows.numbers, deletes="vector"),
