@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from math import inf
 from queue import Empty, SimpleQueue
-from threading import RLock, Thread, current_thread
+from threading import RLock, Thread, current_thread, local
 from time import monotonic
 from typing import Generic, TypeVar
 
@@ -25,6 +25,8 @@ R = TypeVar("R")
 
 _IDLE_SECONDS = 0.1
 _PARTING_SECONDS = 2
+
+_this_thread = local()
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,12 @@ class _Crew:
             for thread in self._threads:
                 thread.join(max(deadline - monotonic(), 0))
 
+    @property
+    def is_fully_busy(self) -> bool:
+        return self._unfinished >= self._most_threads
+
     def _serve(self) -> None:
+        _this_thread.crew = self
         while (work := self._next_work()) and not self._dismissed:
             work()
             with self._counting:
@@ -171,6 +178,12 @@ def in_order(jobs: Iterable[Job[T]], pace: Pace, size_of: Callable[[T], int] = l
             for worker in running:
                 worker.stop()
             crew.dismiss()
+
+
+def has_threads_to_spare() -> bool:
+    """Tell whether the caller's stream leaves threads idle, because its other jobs have paused or ended."""
+    crew: _Crew | None = getattr(_this_thread, "crew", None)
+    return crew is None or not crew.is_fully_busy
 
 
 def map_in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:

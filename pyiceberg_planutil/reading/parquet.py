@@ -12,6 +12,7 @@ from more_itertools import consecutive_groups
 from pyiceberg_planutil.core.arguments import KIB, MIB
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.files.storage import OpenFile
+from pyiceberg_planutil.files.threads import has_threads_to_spare
 from pyiceberg_planutil.filters.statistics import Statistics
 from pyiceberg_planutil.reading.batches import BATCH_ROWS, batch_bytes, bounded
 from pyiceberg_planutil.reading.layout import Column
@@ -101,28 +102,26 @@ class ParquetSource(Source):
         largest = max(1, *(group.total_byte_size for group in groups))
         most = min(max(_FEW_ROWS, *(group.num_rows for group in groups)), BATCH_ROWS)
         first = min(_WORST_FIRST_BATCH // largest, most)
-        threaded = self._has_columns_worth_threads(largest)
         if rows <= first:
-            yield from reader.read_row_groups(run, leaves, threaded).to_batches()  # in fewer calls
+            yield from reader.read_row_groups(run, leaves, self._wants_threads(largest)).to_batches()  # in fewer calls
             return
         budget, stored_width = batch_bytes(len(leaves)), 1
         if largest * len(groups) > budget:
             chunks = (self._footer.chunk(run[0], leaf) for leaf in leaves)
             stored_width += sum(chunk.total_uncompressed_size for chunk in chunks) // groups[0].num_rows
-        for batch in reader.iter_batches(max(min(first, budget // stored_width), 1), run, leaves, threaded):
+        first = max(min(first, budget // stored_width), 1)
+        for batch in reader.iter_batches(first, run, leaves, self._wants_threads(largest)):
             yield batch
             if (rows := rows - len(batch)) <= 0:
                 return
             width = max(_expanded_size(batch) // max(len(batch), 1), stored_width)
             reader.set_batch_size(min(max(budget // width, 1), most))
+            reader.set_use_threads(self._wants_threads(largest))
 
-    def _has_columns_worth_threads(self, group_bytes: int) -> bool:
-        """Decoding columns side by side keeps the cores busy when few row groups are left to share."""
-        return (
-            group_bytes >= _COLUMN_WORTH_A_THREAD * len(self._footer.schema)
-            and self.file.is_direct
-            and pa.cpu_count() > 1
-        )
+    def _wants_threads(self, group_bytes: int) -> bool:
+        """Decoding large columns side by side pays if cores would be idle otherwise."""
+        is_large = group_bytes >= _COLUMN_WORTH_A_THREAD * len(self._footer.schema)
+        return is_large and self.file.is_direct and pa.cpu_count() > 1 and has_threads_to_spare()
 
     def _read_footer(self) -> Footer:
         if not self.file.is_direct:

@@ -5,7 +5,7 @@ import weakref
 from threading import Barrier, Event, get_ident
 
 from pyiceberg_planutil.files import threads
-from pyiceberg_planutil.files.threads import Job, Pace, in_order, map_in_order
+from pyiceberg_planutil.files.threads import Job, Pace, has_threads_to_spare, in_order, map_in_order
 
 
 def test_cheap_jobs_take_turns_on_the_threads():
@@ -16,6 +16,19 @@ def test_cheap_jobs_take_turns_on_the_threads():
     both = Barrier(2)
     pace = Pace(threads=2, cheap_jobs=8, budget=1)
     assert len(set(in_order((Job(job()) for _ in range(8)), pace))) == 2
+
+
+def test_a_job_can_tell_whether_threads_are_idle():
+    def ask(_):
+        both.wait(10)
+        answer = has_threads_to_spare()
+        both.wait(10)
+        return answer
+
+    both = Barrier(2)
+    assert list(map_in_order(ask, range(2), threads=2)) == [False, False]
+    assert list(map_in_order(ask, range(2), threads=3)) == [True, True]
+    assert has_threads_to_spare()
 
 
 def test_results_are_freed_without_the_cycle_collector():
