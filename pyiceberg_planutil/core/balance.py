@@ -57,7 +57,7 @@ def even_shares(weights: Sequence[int], workers: int) -> list[set[int]]:
     shares: list[set[int]] = [set() for _ in range(min(workers, len(weights)))]
     for position, worker in enumerate(hand_out(weights, workers)):
         shares[worker].add(position)
-    by_load = sorted((load, worker) for worker, load in enumerate(worker_loads(weights, workers)))
+    by_load = sorted((sum(weights[at] for at in share), worker) for worker, share in enumerate(shares))
     tries = iter(range(_TRADES + _TRADES_A_WEIGHT * len(weights)))
     while True:
         most, busiest = by_load.pop()

@@ -77,9 +77,9 @@ class IcebergScanOperator(ScanOperator):
             counts = [(task, plan.known_count([task])) for task in plan.tasks]
             known, unknown = sum(rows or 0 for _, rows in counts), [task for task, rows in counts if rows is None]
         yield _scan_task(daft_workers.number, (name, known), schema, pushdowns)
-        arguments_for = _task_arguments(plan.reader)
-        for task in unknown:
-            yield _scan_task(daft_workers.count, (name, *arguments_for(task)), schema, pushdowns)
+        if unknown:
+            for arguments in map(_task_arguments(plan.reader), unknown):
+                yield _scan_task(daft_workers.count, (name, *arguments), schema, pushdowns)
 
     def _pushdown(self, pushdowns: PyPushdowns) -> Pushdown:
         columns = pushdowns.columns

@@ -139,7 +139,6 @@ class ParquetSource(Source):
         return self._open(self._footer.metadata)
 
     def _reader_for(self, sections: Sequence[int], projection: Projection) -> pq.ParquetReader:
-        metadata = self._footer.metadata
         # All or none: beside a dictionary, Arrow reads other strings in a type that needs another copy.
         texts = [column.leaf for column in projection.top_level_text]
         is_long = sum(self._footer.groups[index].num_rows for index in sections) >= _ROWS_WORTH_A_DICTIONARY
@@ -148,7 +147,7 @@ class ParquetSource(Source):
             self._footer.schema.column(leaf).physical_type == "INT96" for leaf in projection.nanosecond_leaves
         )
         if dictionaries or in_nanos:
-            return self._open(metadata, dictionaries, "ns" if in_nanos else "us")
+            return self._open(self._footer.metadata, dictionaries, "ns" if in_nanos else "us")
         return self._reader
 
     def _is_best_as_dictionary(self, leaf: int, sections: Sequence[int]) -> bool:

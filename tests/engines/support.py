@@ -2,14 +2,12 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from testbed.tables import Layout, schema_of
+from tests.manual import ROOT
 from tests.reading.support import numbered
-
-ROOT = Path(__file__).parents[2]
 
 
 def with_deletes(create):
