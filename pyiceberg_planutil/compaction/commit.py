@@ -2,7 +2,8 @@
 
 - The table changes in one call to the catalog, which requires the branch to be where it was checked.
 - New data files are removed only once the table has been read again, and no snapshot of it names them.
-- Nothing is removed that was sent in a call whose outcome is unknown.
+- Nothing is removed that was sent to the catalog. A refusal may answer a request that was sent twice, and a reload may
+  be stale. Only once a later attempt has succeeded are the unused manifests of the earlier ones removed.
 - Before each commit the new files are opened, so that results whose files were removed cannot be committed.
 """
 
@@ -182,10 +183,8 @@ class _Replace:
         return snapshot
 
     def _send(self, updates: tuple[Any, ...], requirements: tuple[Any, ...], named: set[str]) -> None:
-        """A refusal may answer a request that was sent twice, so it counts only if the table lacks the snapshot."""
-        sent = self._committer.sent
-        named = named - sent
-        sent |= named
+        """A refusal may answer a request that was sent twice, so the table is searched for the snapshot first."""
+        self._committer.sent.update(named)
         try:
             commit_once(self._table, updates, requirements)
         except Exception as error:
@@ -203,10 +202,10 @@ class _Replace:
                     f"Cannot tell whether the catalog took snapshot {self._snapshot_id} ({describe(cause)}). The table"
                     " has the same rows either way, and it is safe to compact it again. Do not remove the new files."
                 ) from cause
-            sent -= named
             if is_stale or isinstance(error, exceptions.CommitFailedException):
                 raise tenacity.TryAgain from cause
             raise cause from None
+        self._committer.sent -= self.unused - named
 
     def _manifests(self, writer: ManifestWriter, head: SnapshotFiles, gone: set[str]) -> list[ListRow]:
         """Return the manifests of the new files, and then the head's. One that loses a file is written again."""

@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -384,13 +384,29 @@ def test_each_attempt_looks_for_conflicts(writer, catalog):
 @pytest.mark.parametrize(
     ("answer", "error"), [(CommitFailedException(), CommitConflictError), (ForbiddenError("no"), ForbiddenError)]
 )
-def test_refused_results_are_removed_and_cannot_be_committed_later(writer, catalog, answer, error):
+def test_refused_results_can_be_committed_later(writer, catalog, answer, error):
     fill(writer)
     plan, results = rewritten(writer.table)
-    with around_commits(catalog, *[raising(answer)] * 5), refused(writer.table, results, error):
+    with around_commits(catalog, *[raising(answer)] * 5), pytest.raises(error):
         plan.commit(results)
-    with refused(writer.table, results, RewriteError, "Cannot commit the new file"):
+    plan.commit(results)
+    assert (ids(writer.table), len(data_files(writer))) == (ALL, 1)
+
+
+def test_a_commit_that_lands_is_refused_and_expires_keeps_its_files(writer, catalog):
+    fill(writer)
+    plan, results = rewritten(writer.table)
+
+    def sent_twice(commit):
+        landed = commit().metadata.current_snapshot_id
+        writer.table.refresh()
+        writer.append({"id": [20]})
+        writer.table.maintenance.expire_snapshots().by_id(landed).commit()
+        raise CommitFailedException
+
+    with around_commits(catalog, sent_twice), suppress(CommitConflictError):
         plan.commit(results)
+    assert ids(writer.table) == [*ALL, 20]
 
 
 @pytest.mark.parametrize("error", [CommitStateUnknownException(), CommitFailedException(), TimeoutError()])
