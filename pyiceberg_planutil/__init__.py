@@ -4,6 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pyiceberg_planutil.changes.changelog import net_changes, pair_updates
+    from pyiceberg_planutil.changes.planner import plan_changes
+    from pyiceberg_planutil.core.packing import PackingIterator
+    from pyiceberg_planutil.core.planning import (
+        adjust_split_size,
+        iter_scan_tasks,
+        merge_splits,
+        plan_scan_tasks,
+        split_task,
+    )
+    from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit
     from pyiceberg_planutil.errors import (
         CheckpointError,
         CommitConflictError,
@@ -15,24 +26,13 @@ if TYPE_CHECKING:
         UnreadableFileError,
         UnsupportedError,
     )
-    from pyiceberg_planutil.packing import PackingIterator
-    from pyiceberg_planutil.planning import (
-        adjust_split_size,
-        iter_scan_tasks,
-        merge_splits,
-        plan_scan_tasks,
-        split_task,
-    )
     from pyiceberg_planutil.reader.reader import TaskReader
-    from pyiceberg_planutil.scan.changelog import net_changes, pair_updates
-    from pyiceberg_planutil.scan.changes import plan_changes
     from pyiceberg_planutil.scan.plan import ScanPlan
     from pyiceberg_planutil.scan.planner import plan_scan
     from pyiceberg_planutil.scan.report import ScanReport
+    from pyiceberg_planutil.sinks.append import append_once
     from pyiceberg_planutil.streaming.offsets import ReadLimit, StreamingOffset
     from pyiceberg_planutil.streaming.runner import MicroBatch, MicroBatchPlanner
-    from pyiceberg_planutil.streaming.sink import append_once
-    from pyiceberg_planutil.tasks import CombinedFileScanTask, FileSplit
 
 __all__ = [
     "CheckpointError",
@@ -69,18 +69,18 @@ __all__ = [
 # In the order of the layers, so that a name costs only the imports that it needs.
 _MODULES = (
     "errors",
-    "packing",
-    "tasks",
-    "planning",
+    "core.packing",
+    "core.tasks",
+    "core.planning",
     "reader.reader",
     "scan.report",
     "scan.plan",
     "scan.planner",
-    "scan.changes",
-    "scan.changelog",
+    "changes.planner",
+    "changes.changelog",
     "streaming.offsets",
     "streaming.runner",
-    "streaming.sink",
+    "sinks.append",
 )
 
 

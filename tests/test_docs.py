@@ -10,7 +10,7 @@ import pytest
 import pyiceberg_planutil
 from pyiceberg_planutil import StreamingOffset
 from pyiceberg_planutil.cli import main
-from tests.manual import ROOT, code_in, sample_table
+from tests.support.manual import ROOT, code_in, sample_table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ELSEWHERE = ("engines", "conformance")  # These need a cluster or Spark.

@@ -1,1 +1,1 @@
-"""Every use of another library's private names. Each has a test in `tests/test_compat.py`."""
+"""Every use of another library's private names. Each has a test in `tests/_compat`."""

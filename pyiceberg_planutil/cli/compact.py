@@ -11,8 +11,8 @@ from pyiceberg_planutil.cli.query import parse_filter
 from pyiceberg_planutil.cli.tables import load_table
 from pyiceberg_planutil.cli.terminal import flush, show, working
 from pyiceberg_planutil.compaction import plan_compaction
+from pyiceberg_planutil.display.words import counted, duration, size
 from pyiceberg_planutil.manifests.lists import summary_count
-from pyiceberg_planutil.scan.explain.words import counted, duration, size
 
 
 def run(access: Access, name: str, filters: Sequence[str], dry_run: bool, **options: Any) -> None:

@@ -15,7 +15,7 @@ from rich.text import Text
 from pyiceberg_planutil.cli.demo_race import WORKERS, Run, read_plan, read_whole_files, worker_pool
 from pyiceberg_planutil.cli.demo_table import NAME, write_table
 from pyiceberg_planutil.cli.terminal import show, working
-from pyiceberg_planutil.scan.explain.words import duration, size
+from pyiceberg_planutil.display.words import duration, size
 from pyiceberg_planutil.scan.planner import plan_scan
 
 _FILTER = "day >= 2"

@@ -16,9 +16,9 @@ import pyarrow as pa
 from pyiceberg.io.pyarrow import ArrowScan
 from pyiceberg.table import DataScan, FileScanTask
 
+from pyiceberg_planutil.core.tasks import CombinedFileScanTask
 from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.scan.plan import ScanPlan
-from pyiceberg_planutil.tasks import CombinedFileScanTask
 
 WORKERS = min(max(os.cpu_count() or 2, 2), 4)
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from click import ClickException, UsageError
 
 from pyiceberg_planutil.cli.access import Access
+from pyiceberg_planutil.display.words import printable, shortened
 from pyiceberg_planutil.errors import Message, PlanUtilError
-from pyiceberg_planutil.scan.explain.words import printable, shortened
 
 _LONGEST = 600
 

@@ -12,10 +12,10 @@ from pyiceberg_planutil.cli.json_lines import plain
 from pyiceberg_planutil.cli.query import parse_filter, parse_names
 from pyiceberg_planutil.cli.tables import load_table
 from pyiceberg_planutil.cli.terminal import flush, show, working, write_line
-from pyiceberg_planutil.scan.explain.words import listed
+from pyiceberg_planutil.core.tasks import CombinedFileScanTask
+from pyiceberg_planutil.display.words import listed
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.planner import plan_scan
-from pyiceberg_planutil.tasks import CombinedFileScanTask
 
 
 def run(

@@ -15,9 +15,9 @@ from pyiceberg.utils.config import Config
 
 from pyiceberg_planutil.cli.access import Access
 from pyiceberg_planutil.errors import PlanUtilError
+from pyiceberg_planutil.io.directory import Directory
 from pyiceberg_planutil.io.faults import naming_file
-from pyiceberg_planutil.streaming.directory import Directory
-from pyiceberg_planutil.streaming.retries import Latch
+from pyiceberg_planutil.io.retries import Latch
 
 _METADATA_FILE = re.compile(r".*://.*|.*\.json(\.gz)?")
 _WHAT_TABLE_IS = "TABLE is a name such as db.events, or a file that ends in .metadata.json"

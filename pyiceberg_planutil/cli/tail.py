@@ -12,7 +12,7 @@ from pyiceberg_planutil.cli.json_lines import json_lines
 from pyiceberg_planutil.cli.query import parse_filter, parse_names
 from pyiceberg_planutil.cli.tables import load_table
 from pyiceberg_planutil.cli.terminal import flush, goes_to_file, working, write_line
-from pyiceberg_planutil.scan.explain.words import counted, size
+from pyiceberg_planutil.display.words import counted, size
 from pyiceberg_planutil.streaming.offsets import ReadLimit
 from pyiceberg_planutil.streaming.runner import MicroBatch, MicroBatchPlanner
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from pyiceberg_planutil.compaction.groups import FileGroup, FileSizes
-from pyiceberg_planutil.scan.explain.page import Bar, Chart, Page
-from pyiceberg_planutil.scan.explain.words import counted, printable, size
+from pyiceberg_planutil.display.page import Bar, Chart, Page
+from pyiceberg_planutil.display.words import counted, printable, size
 
 
 def compaction_page(

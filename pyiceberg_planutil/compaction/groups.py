@@ -11,8 +11,8 @@ from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.table import FileScanTask
 
 from pyiceberg_planutil._compat.python import cached_property
+from pyiceberg_planutil.core.packing import pack
 from pyiceberg_planutil.manifests.records import partition_key, scope_of
-from pyiceberg_planutil.packing import pack
 
 Partition: TypeAlias = tuple[Any, ...]
 

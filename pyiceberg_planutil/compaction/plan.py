@@ -18,13 +18,13 @@ from pyiceberg_planutil.compaction.explanation import compaction_page
 from pyiceberg_planutil.compaction.groups import JOB_ORDERS, FileGroup, FileSizes, GroupRules, plan_groups, shared_out
 from pyiceberg_planutil.compaction.rewriter import Rewriter, RewriteResult
 from pyiceberg_planutil.compaction.snapshot import SnapshotFiles
+from pyiceberg_planutil.display.explanation import Explanation
+from pyiceberg_planutil.display.page import filter_detail
 from pyiceberg_planutil.errors import UnsupportedError, argument
 from pyiceberg_planutil.expressions.predicates import EVERYTHING
 from pyiceberg_planutil.io.faults import redact
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.reader.request import ScanRequest
-from pyiceberg_planutil.scan.explain.explanation import Explanation
-from pyiceberg_planutil.scan.explain.page import filter_detail
 from pyiceberg_planutil.scan.planner import checked_branch, table_scan
 
 _TARGET_PROPERTY, _DEFAULT_TARGET = "write.target-file-size-bytes", 512 * MIB

@@ -13,8 +13,8 @@ from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.transforms import IdentityTransform
 
 from pyiceberg_planutil._compat.python import cached_property
+from pyiceberg_planutil.core.files import Files
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter
-from pyiceberg_planutil.files import Files
 from pyiceberg_planutil.manifests.deletes import DeleteIndex
 from pyiceberg_planutil.manifests.entries import SCAN_CACHE
 from pyiceberg_planutil.manifests.finding import FileFinder, ManifestRange, Query

@@ -14,10 +14,10 @@ from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.transforms import VoidTransform
 
 from pyiceberg_planutil._compat.python import cached_property
+from pyiceberg_planutil.core.files import Flags, Ints, firsts_of
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.expressions.statistics import Statistics
 from pyiceberg_planutil.expressions.values import FLOAT_TYPES, ordered_type
-from pyiceberg_planutil.files import Flags, Ints, firsts_of
 from pyiceberg_planutil.manifests.entries import DELETE_FILE_PATH_ID, FORMATS
 from pyiceberg_planutil.manifests.metrics import file_statistics, with_any_ending
 from pyiceberg_planutil.manifests.overlaps import Boxes, Group, group_by_overlap

@@ -16,9 +16,9 @@ from pyiceberg.transforms import VoidTransform
 from pyiceberg.types import BooleanType, DecimalType, IcebergType, StringType, TimeType, UnknownType, UUIDType
 
 from pyiceberg_planutil.arguments import MIB
+from pyiceberg_planutil.core.files import SPLITTABLE_FORMATS, Flags, Ints
 from pyiceberg_planutil.errors import UnreadableFileError, UnsupportedError
 from pyiceberg_planutil.expressions.values import TIMESTAMP_TYPES, ordered_type
-from pyiceberg_planutil.files import SPLITTABLE_FORMATS, Flags, Ints
 from pyiceberg_planutil.io.cache import Cache
 from pyiceberg_planutil.io.casts import cast_primitive, storage
 from pyiceberg_planutil.io.faults import naming_file

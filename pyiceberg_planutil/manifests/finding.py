@@ -17,8 +17,8 @@ from pyiceberg.table import FileScanTask
 
 from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.arguments import MIB
+from pyiceberg_planutil.core.files import Files, Ints
 from pyiceberg_planutil.expressions.predicates import Filter
-from pyiceberg_planutil.files import Files, Ints
 from pyiceberg_planutil.io.casts import offsets_and_elements
 from pyiceberg_planutil.io.storage import is_local
 from pyiceberg_planutil.io.threads import map_in_order

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyiceberg.types import BinaryType, FixedType, IcebergType, StringType, UUIDType
 
+from pyiceberg_planutil.core.files import Flags, Ints
 from pyiceberg_planutil.expressions.statistics import Statistics
 from pyiceberg_planutil.expressions.values import decode_bounds
-from pyiceberg_planutil.files import Flags, Ints
 from pyiceberg_planutil.io.casts import cast_primitive
 from pyiceberg_planutil.manifests.table import TableView
 

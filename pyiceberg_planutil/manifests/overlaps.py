@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyiceberg_planutil.files import Flags, Ints
+from pyiceberg_planutil.core.files import Flags, Ints
 
 _PAIRS_AT_ONCE = 2**15
 

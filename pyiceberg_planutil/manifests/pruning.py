@@ -10,12 +10,12 @@ from pyiceberg.expressions import BooleanExpression
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 
+from pyiceberg_planutil.core.files import Ints
 from pyiceberg_planutil.expressions.binding import unbind
 from pyiceberg_planutil.expressions.partitions import on_partitions
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter, all_of, filtered_fields, terms
 from pyiceberg_planutil.expressions.statistics import may_match
 from pyiceberg_planutil.expressions.values import ordered_type
-from pyiceberg_planutil.files import Ints
 from pyiceberg_planutil.manifests.lists import Manifest
 from pyiceberg_planutil.manifests.metrics import summary_statistics
 from pyiceberg_planutil.manifests.records import Entries

@@ -13,8 +13,8 @@ from pyiceberg.transforms import IdentityTransform
 from pyiceberg.typedef import Record
 from pyiceberg.types import IcebergType, UUIDType
 
+from pyiceberg_planutil.core.files import FIELD_POSITIONS, Ints
 from pyiceberg_planutil.expressions.statistics import Statistics
-from pyiceberg_planutil.files import FIELD_POSITIONS, Ints
 from pyiceberg_planutil.manifests.entries import FORMATS
 from pyiceberg_planutil.manifests.metrics import file_statistics
 from pyiceberg_planutil.manifests.table import TableView

@@ -24,12 +24,12 @@ from pyiceberg.typedef import Record
 from pyiceberg.types import DateType, IcebergType, PrimitiveType, StringType, TimeType, UnknownType, UUIDType
 
 from pyiceberg_planutil._compat.pyiceberg import call_table_endpoint
+from pyiceberg_planutil.core.files import FIELD_POSITIONS
 from pyiceberg_planutil.errors import PlanUtilError
 from pyiceberg_planutil.expressions.binding import unbind
 from pyiceberg_planutil.expressions.literals import to_literal
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, AllOf, Filter, Op, Predicate, all_of, any_of
 from pyiceberg_planutil.expressions.values import FLOAT_TYPES, TIMESTAMP_TYPES
-from pyiceberg_planutil.files import FIELD_POSITIONS
 from pyiceberg_planutil.io.faults import describe, without_secrets
 from pyiceberg_planutil.io.storage import PrefixedFileIO
 from pyiceberg_planutil.manifests.records import comparable

@@ -16,12 +16,12 @@ from pyiceberg.types import NestedField
 from pyiceberg_planutil.arguments import KIB, MIB
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.io.storage import OpenFile, is_local, without_catalog_access
-from pyiceberg_planutil.reader.avro import AvroFileReader
+from pyiceberg_planutil.reader.formats.avro import AvroFileReader
+from pyiceberg_planutil.reader.formats.base import EVERY_BYTE, FileRange, FormatReader
+from pyiceberg_planutil.reader.formats.orc import OrcFileReader
+from pyiceberg_planutil.reader.formats.parquet import TAIL_BYTES, ParquetFileReader
 from pyiceberg_planutil.reader.layout import FileColumn, fallback_mapping, with_mapping
-from pyiceberg_planutil.reader.orc import OrcFileReader
-from pyiceberg_planutil.reader.parquet import TAIL_BYTES, ParquetFileReader
 from pyiceberg_planutil.reader.projection import Constants, Projection
-from pyiceberg_planutil.reader.source import EVERY_BYTE, FileRange, FormatReader
 
 _READERS: dict[FileFormat, type[FormatReader]] = {
     FileFormat.PARQUET: ParquetFileReader,

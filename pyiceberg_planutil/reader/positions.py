@@ -17,12 +17,12 @@ from pyiceberg.types import LongType, NestedField, StringType
 from pyroaring import BitMap64
 
 from pyiceberg_planutil.arguments import KIB, MIB
+from pyiceberg_planutil.core.files import content_size, v3_field
 from pyiceberg_planutil.errors import UnsupportedError
-from pyiceberg_planutil.files import content_size, v3_field
 from pyiceberg_planutil.io.cache import Cache
 from pyiceberg_planutil.io.storage import OpenFile, is_local, open_file, threads_for
+from pyiceberg_planutil.reader.formats.base import FormatReader
 from pyiceberg_planutil.reader.opening import FileSchema, TableFiles
-from pyiceberg_planutil.reader.source import FormatReader
 
 DELETES: Cache[Any] = Cache(512 * MIB, size_of=lambda deletes: deletes.memory)
 

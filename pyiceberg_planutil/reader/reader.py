@@ -6,14 +6,14 @@ from functools import partial
 import pyarrow as pa
 from pyiceberg.table import BaseScan
 
+from pyiceberg_planutil.changes.reader import WholeRows, read_changes
+from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit, checked_splits
 from pyiceberg_planutil.io.threads import Unforgetting
-from pyiceberg_planutil.reader.changes import WholeRows, read_changes
 from pyiceberg_planutil.reader.opening import TableFiles
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.reader.scheduling import READ_AHEAD, scheduled
 from pyiceberg_planutil.reader.selection import Selection
 from pyiceberg_planutil.reader.splits import read_splits
-from pyiceberg_planutil.tasks import CombinedFileScanTask, FileSplit, checked_splits
 
 
 class TaskReader:

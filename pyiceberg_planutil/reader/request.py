@@ -10,7 +10,7 @@ from pyiceberg.table import BaseScan
 from pyiceberg.table.metadata import TableMetadata
 
 from pyiceberg_planutil.arguments import whole_number
-from pyiceberg_planutil.changes import CHANGE_COLUMNS, CHANGE_IDS
+from pyiceberg_planutil.changes.tasks import CHANGE_COLUMNS, CHANGE_IDS
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.expressions.binding import bind
 from pyiceberg_planutil.expressions.columns import FieldFinder

@@ -9,10 +9,10 @@ import pyarrow as pa
 from more_itertools import constrained_batches, spy
 
 from pyiceberg_planutil.arguments import KIB, MIB
-from pyiceberg_planutil.files import usable_offsets
+from pyiceberg_planutil.core.files import usable_offsets
+from pyiceberg_planutil.core.tasks import PIECE_BYTES, FileSplit, piece_starts
 from pyiceberg_planutil.io.storage import REMOTE_THREADS, is_local
 from pyiceberg_planutil.io.threads import Job, Pace, in_order, on_this_thread
-from pyiceberg_planutil.tasks import PIECE_BYTES, FileSplit, piece_starts
 
 # A thread's job is a piece of a large file, or a run of small local files.
 _FILES_IN_A_JOB = 64

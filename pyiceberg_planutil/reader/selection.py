@@ -12,7 +12,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.types import LongType, NestedField, StringType, StructType
 
 from pyiceberg_planutil._compat.python import cached_property
-from pyiceberg_planutil.changes import CHANGE_IDS
+from pyiceberg_planutil.changes.tasks import CHANGE_IDS
 from pyiceberg_planutil.expressions.columns import ColumnFacts, known_columns, lone_field
 from pyiceberg_planutil.expressions.predicates import Filter, filtered_fields
 from pyiceberg_planutil.io.casts import storage

@@ -12,19 +12,19 @@ from pyiceberg.table import FileScanTask
 from pyroaring import BitMap64
 
 from pyiceberg_planutil.arguments import MIB
+from pyiceberg_planutil.core.files import EVERY_POSITION, positions_of
+from pyiceberg_planutil.core.tasks import FileSplit
 from pyiceberg_planutil.errors import UnreadableFileError
 from pyiceberg_planutil.expressions.predicates import EVERYTHING
 from pyiceberg_planutil.expressions.statistics import may_match
-from pyiceberg_planutil.files import EVERY_POSITION, positions_of
 from pyiceberg_planutil.reader.batches import joined
 from pyiceberg_planutil.reader.equality import forgotten_columns, is_by_equality, key_table, matching_rows
+from pyiceberg_planutil.reader.formats.base import FileRange, owned_range
 from pyiceberg_planutil.reader.opening import SMALL_FILE, Opened, TableFiles
 from pyiceberg_planutil.reader.positions import deleted_positions, load_small_delete_files, to_bitmap
 from pyiceberg_planutil.reader.projection import Constants
 from pyiceberg_planutil.reader.rows import Conversion, Decoded, alike_runs, converted
 from pyiceberg_planutil.reader.selection import POSITION_COLUMN, Keys, Selection
-from pyiceberg_planutil.reader.source import FileRange, owned_range
-from pyiceberg_planutil.tasks import FileSplit
 
 _KEY_CHUNK_BYTES = 64 * MIB
 _GROUP_BYTES = 2 * MIB

@@ -11,14 +11,14 @@ from pyiceberg.manifest import FileFormat
 from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask
 
+from pyiceberg_planutil.core.files import EVERY_POSITION, Ints, RowRangeTask, positions_of
+from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit, Tasks, split_objects
 from pyiceberg_planutil.expressions.predicates import EVERYTHING
-from pyiceberg_planutil.files import EVERY_POSITION, Ints, RowRangeTask, positions_of
 from pyiceberg_planutil.io.storage import threads_for
 from pyiceberg_planutil.io.threads import map_in_order
 from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.reader.selection import POSITION_COLUMN
-from pyiceberg_planutil.tasks import CombinedFileScanTask, FileSplit, Tasks, split_objects
 
 
 class RowCounter:

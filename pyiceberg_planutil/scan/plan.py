@@ -14,7 +14,8 @@ from pyiceberg.expressions import BooleanExpression
 
 from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.arguments import whole_number
-from pyiceberg_planutil.balance import hand_out
+from pyiceberg_planutil.core.balance import hand_out
+from pyiceberg_planutil.core.tasks import CombinedFileScanTask, Tasks
 from pyiceberg_planutil.errors import UnreadableFileError, needing_extra
 from pyiceberg_planutil.expressions.binding import bind, parse, unbind
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter
@@ -27,7 +28,6 @@ from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.reader.scheduling import READ_AHEAD
 from pyiceberg_planutil.scan.counting import RowCounter, equal_shard, rows_between, shuffled
 from pyiceberg_planutil.scan.report import ScanReport, Trace, build_report
-from pyiceberg_planutil.tasks import CombinedFileScanTask, Tasks
 
 if TYPE_CHECKING:
     import duckdb
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     import polars
     import ray.data
 
-    from pyiceberg_planutil.scan.explain.explanation import Explanation
+    from pyiceberg_planutil.display.explanation import Explanation
 
 
 class ScanPlan:
@@ -89,9 +89,9 @@ class ScanPlan:
         Args:
             workers: How many workers to show the balance for. By default the plan's `parallelism`, or else 8.
         """
-        from pyiceberg_planutil.scan.explain.explanation import Explanation
-        from pyiceberg_planutil.scan.explain.findings import Facts
-        from pyiceberg_planutil.scan.explain.page import write_page
+        from pyiceberg_planutil.display.explanation import Explanation
+        from pyiceberg_planutil.display.page import write_page
+        from pyiceberg_planutil.scan.findings import Facts
 
         workers = None if workers is None else whole_number("workers", workers)
         facts = Facts(self.report, self._tasks, self._request, self._trace, self._unsharded_files, workers)
@@ -131,7 +131,7 @@ class ScanPlan:
         """Register the plan as a view, of which each query reads what its filters and columns need."""
         with needing_extra("duckdb"):
             import duckdb
-        from pyiceberg_planutil.integrations.duckdb_source import PlanDataset
+        from pyiceberg_planutil.duckdb.source import PlanDataset
 
         connection = connection or duckdb.connect(":memory:")
         connection.register(table_name, PlanDataset(self))

@@ -15,11 +15,13 @@ from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Operation
 
 from pyiceberg_planutil._compat.pyiceberg import plans_on_server, snapshot_range
-from pyiceberg_planutil.balance import arrange
+from pyiceberg_planutil.core.balance import arrange
+from pyiceberg_planutil.core.files import Files
+from pyiceberg_planutil.core.planning import Weigh, plan_tasks
+from pyiceberg_planutil.core.tasks import Tasks
 from pyiceberg_planutil.errors import argument
 from pyiceberg_planutil.expressions.binding import parse
 from pyiceberg_planutil.expressions.predicates import filtered_fields
-from pyiceberg_planutil.files import Files
 from pyiceberg_planutil.io.faults import redact
 from pyiceberg_planutil.io.threads import delaying_exit
 from pyiceberg_planutil.manifests.appends import WrittenManifests
@@ -27,13 +29,11 @@ from pyiceberg_planutil.manifests.entries import SCAN_CACHE, EntryCache
 from pyiceberg_planutil.manifests.finding import FileFinder, ManifestRange, Query
 from pyiceberg_planutil.manifests.lists import Manifest, read_manifest_list, summary_count
 from pyiceberg_planutil.manifests.table import TableView
-from pyiceberg_planutil.planning import Weigh, plan_tasks
 from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.report import Trace
 from pyiceberg_planutil.scan.settings import Grouping, SplitSettings, resolve
-from pyiceberg_planutil.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 
+from pyiceberg_planutil.core.files import content_size, v3_field
+from pyiceberg_planutil.core.tasks import Tasks
 from pyiceberg_planutil.expressions.predicates import Filter
-from pyiceberg_planutil.files import content_size, v3_field
 from pyiceberg_planutil.manifests.finding import ManifestRange
 from pyiceberg_planutil.scan.settings import Origin, Settings
-from pyiceberg_planutil.tasks import Tasks
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.transforms import VoidTransform
 
 from pyiceberg_planutil.arguments import byte_count, whole_number
+from pyiceberg_planutil.core.planning import DEFAULT_LOOKBACK, DEFAULT_OPEN_FILE_COST, DEFAULT_SPLIT_SIZE, Rules, Weigh
 from pyiceberg_planutil.errors import argument
-from pyiceberg_planutil.planning import DEFAULT_LOOKBACK, DEFAULT_OPEN_FILE_COST, DEFAULT_SPLIT_SIZE, Rules, Weigh
 
 Origin = Literal["argument", "scan option", "table property", "default"]
 

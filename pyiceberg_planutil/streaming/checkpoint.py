@@ -24,7 +24,7 @@ from uuid import uuid4
 from pydantic import TypeAdapter
 
 from pyiceberg_planutil.errors import CheckpointError, argument
-from pyiceberg_planutil.streaming.directory import Directory
+from pyiceberg_planutil.io.directory import Directory
 from pyiceberg_planutil.streaming.offsets import StreamPosition
 
 FORMAT_VERSION = 2

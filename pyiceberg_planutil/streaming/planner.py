@@ -16,6 +16,7 @@ from pyiceberg.table.snapshots import Operation
 from pyiceberg_planutil._compat.pyiceberg import is_unchanged
 from pyiceberg_planutil.errors import HistoryError
 from pyiceberg_planutil.io.faults import masking_secrets
+from pyiceberg_planutil.io.retries import Latch, retrying
 from pyiceberg_planutil.io.threads import delaying_exit
 from pyiceberg_planutil.manifests.entries import STREAM_CACHE
 from pyiceberg_planutil.scan.plan import ScanPlan
@@ -29,7 +30,6 @@ from pyiceberg_planutil.streaming.offsets import (
     StreamPosition,
     not_before_ms,
 )
-from pyiceberg_planutil.streaming.retries import Latch, retrying
 from pyiceberg_planutil.streaming.schemas import StreamSchemas
 from pyiceberg_planutil.streaming.timeline import Timeline
 

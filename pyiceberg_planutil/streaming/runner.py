@@ -18,12 +18,12 @@ from pyiceberg.table.snapshots import Operation
 
 from pyiceberg_planutil.arguments import seconds
 from pyiceberg_planutil.errors import PlanUtilError, argument
+from pyiceberg_planutil.io.directory import Directory
 from pyiceberg_planutil.io.threads import Prefetch, Unforgetting
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.planner import table_scan
 from pyiceberg_planutil.scan.settings import SplitSettings
 from pyiceberg_planutil.streaming.checkpoint import Checkpoint, Range, State
-from pyiceberg_planutil.streaming.directory import Directory
 from pyiceberg_planutil.streaming.history import Lag
 from pyiceberg_planutil.streaming.offsets import (
     NO_LIMIT,

@@ -8,7 +8,7 @@ from pyiceberg.schema import Schema, index_by_name, index_name_by_id, prune_colu
 from pyiceberg.table import DataScan
 from pyiceberg.table.metadata import TableMetadata
 
-from pyiceberg_planutil.changes import CHANGE_COLUMNS, CHANGE_IDS
+from pyiceberg_planutil.changes.tasks import CHANGE_COLUMNS, CHANGE_IDS
 from pyiceberg_planutil.errors import HistoryError
 from pyiceberg_planutil.expressions.binding import bind
 from pyiceberg_planutil.expressions.columns import promoted

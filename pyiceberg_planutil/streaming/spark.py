@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from pyiceberg_planutil.arguments import whole_number
 from pyiceberg_planutil.errors import CheckpointError
-from pyiceberg_planutil.streaming.directory import Directory
-from pyiceberg_planutil.streaming.retries import Latch
+from pyiceberg_planutil.io.directory import Directory
+from pyiceberg_planutil.io.retries import Latch
 
 T = TypeVar("T")
 

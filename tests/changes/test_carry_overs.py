@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 import pytest
 from pyiceberg.schema import Schema
 
-from pyiceberg_planutil.reader import batches, carry_overs
+from pyiceberg_planutil.changes import carry_overs
+from pyiceberg_planutil.reader import batches
 from testbed.tables import Layout
-from tests.changes.support import last_commit, listed
 from tests.evolving import model
 from tests.evolving.test_evolving_table import SCHEMA
-from tests.reading.samples import ALL, NAMES, WIDE, arrow_values
+from tests.support.changes import last_commit, listed
+from tests.support.samples import ALL, NAMES, WIDE, arrow_values
 
 
 @pytest.fixture(params=["in memory", "on disk"])

@@ -20,11 +20,11 @@ from pyiceberg_planutil import (
 )
 from pyiceberg_planutil.polars import scan_iceberg
 from testbed.tables import Layout, schema_of
-from tests.changes.support import last_commit, listed, rows, with_each_kind_of_commit
-from tests.engines.support import manifest_for_each_partition, python, watch_manifests
-from tests.reading.samples import VALUES, arrow_values
-from tests.reading.support import FINE, local, numbered
-from tests.streaming.support import expire
+from tests.support.changes import last_commit, listed, rows, with_each_kind_of_commit
+from tests.support.engines import manifest_for_each_partition, python, watch_manifests
+from tests.support.reading import FINE, local, numbered
+from tests.support.samples import VALUES, arrow_values
+from tests.support.streaming import expire
 
 
 def paths(plan):

@@ -8,8 +8,8 @@ from pyiceberg.types import LongType, NestedField, StringType, StructType
 from pyiceberg_planutil import CheckpointError, HistoryError, MicroBatchPlanner, ReadLimit, net_changes
 from pyiceberg_planutil.compaction import plan_compaction
 from testbed.tables import schema_of
-from tests.changes.support import listed, rows, with_each_kind_of_commit
-from tests.streaming.support import append, expire
+from tests.support.changes import listed, rows, with_each_kind_of_commit
+from tests.support.streaming import append, expire
 
 
 def drain(writer, limit=None, checkpoint=None, **options):

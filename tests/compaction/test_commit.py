@@ -23,8 +23,8 @@ from pyiceberg_planutil import (
 from pyiceberg_planutil.compaction import plan_compaction
 from testbed.manifests import ADDED, DELETED, EXISTING, read_manifest_list
 from testbed.tables import schema_of
-from tests.compaction.support import data_files, delete_files, entries, fill, ids, local, rewritten, stored_files
-from tests.planning import test_other_writers as other_writers
+from tests.manifests import test_other_writers as other_writers
+from tests.support.compaction import data_files, delete_files, entries, fill, ids, local, rewritten, stored_files
 
 ALL = list(range(20))
 NO_WAIT = {"commit.retry.min-wait-ms": "0"}

@@ -7,7 +7,7 @@ import pytest
 
 from pyiceberg_planutil.compaction import plan_compaction
 from testbed.tables import ContentFile, schema_of
-from tests.compaction.support import data_files, ids, stored_files
+from tests.support.compaction import data_files, ids, stored_files
 
 
 def append_sizes(writer, sizes, **recorded):

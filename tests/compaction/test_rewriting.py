@@ -17,7 +17,7 @@ from pyiceberg.types import ListType, LongType, MapType, NestedField, StringType
 from pyiceberg_planutil import RewriteError, UnreadableFileError, plan_scan
 from pyiceberg_planutil.compaction import plan_compaction
 from testbed.tables import ContentFile, Layout, schema_of
-from tests.compaction.support import data_files, entries, fill, ids, local, rewritten, rows_in, stored_files
+from tests.support.compaction import data_files, entries, fill, ids, local, rewritten, rows_in, stored_files
 
 NAN = float("nan")
 VALUES = {

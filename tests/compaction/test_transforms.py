@@ -15,7 +15,7 @@ from pyiceberg_planutil.compaction import plan_compaction
 from pyiceberg_planutil.compaction.partitions import partition_values
 from pyiceberg_planutil.io.casts import storage
 from testbed.tables import schema_of
-from tests.compaction.support import ids, stored_files
+from tests.support.compaction import ids, stored_files
 
 MOST = 2**31 - 1
 

@@ -17,7 +17,7 @@ from pyiceberg_planutil import (
     plan_scan_tasks,
     split_task,
 )
-from pyiceberg_planutil.reader.source import owned_range
+from pyiceberg_planutil.reader.formats.base import owned_range
 
 MIB = 2**20
 

@@ -8,9 +8,9 @@ from hypothesis.stateful import initialize, rule
 from more_itertools import map_reduce
 
 from pyiceberg_planutil import CommitConflictError
-from tests.compaction.support import data_files, rewritten, rows_in
 from tests.evolving import test_evolving_table as base
 from tests.evolving.model import random_filter
+from tests.support.compaction import data_files, rewritten, rows_in
 
 
 class CompactedTable(base.EvolvingTable):

@@ -18,10 +18,10 @@ from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StringT
 from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, UnreadableFileError, plan_changes, plan_scan
 from testbed.manifests import STATISTICS
 from testbed.tables import FORMATS, Layout, TableWriter, schema_of, sqlite_catalog
-from tests import sql
 from tests.evolving import model
 from tests.evolving.model import PROMOTIONS, as_arrow, members, named, plain_columns, random_filter, rebuilt
-from tests.reading.support import read_tasks
+from tests.support import sql
+from tests.support.reading import read_tasks
 
 RANDOM = st.randoms(use_true_random=True)  # of which Hypothesis chooses the seed
 ID = 1

@@ -6,11 +6,11 @@ from uuid import UUID
 import pytest
 
 from pyiceberg_planutil import CheckpointError, HistoryError, MicroBatchPlanner, ReadLimit
+from pyiceberg_planutil.io.directory import Directory
 from pyiceberg_planutil.streaming import checkpoint as checkpoints
-from pyiceberg_planutil.streaming.directory import Directory
 from testbed.s3 import WAREHOUSE, s3_properties, s3_server
 from testbed.tables import TableWriter, schema_of, sqlite_catalog
-from tests.streaming.support import append, compact, drain, expire, ids
+from tests.support.streaming import append, compact, drain, expire, ids
 
 ONE_FILE = ReadLimit(max_files=1)
 

@@ -15,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from pyiceberg_planutil import HistoryError, MicroBatchPlanner, ReadLimit
 from testbed.tables import TableWriter, schema_of, sqlite_catalog
-from tests.streaming.support import append, expire, ids
+from tests.support.streaming import append, expire, ids
 
 limits = st.builds(ReadLimit, *[st.none() | st.integers(1, top) for top in (3, 4, 2000)])
 

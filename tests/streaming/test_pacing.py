@@ -12,8 +12,9 @@ from pyiceberg.exceptions import RESTError, TooManyRequestsError
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, UnreadableFileError
-from pyiceberg_planutil.streaming import retries, runner
-from tests.streaming.support import append, compact, drain, ids
+from pyiceberg_planutil.io import retries
+from pyiceberg_planutil.streaming import runner
+from tests.support.streaming import append, compact, drain, ids
 
 ONE_FILE = ReadLimit(max_files=1)
 both_ways = pytest.mark.parametrize("prefetch", [False, True])

@@ -9,7 +9,7 @@ from pyiceberg.types import LongType
 
 from pyiceberg_planutil import HistoryError, MicroBatchPlanner, ReadLimit, StreamingOffset, UnreadableFileError
 from testbed.tables import schema_of
-from tests.streaming.support import append, compact, drain, expire, files, ids
+from tests.support.streaming import append, compact, drain, expire, files, ids
 
 ONE_FILE = ReadLimit(max_files=1)
 

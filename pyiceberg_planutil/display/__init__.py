@@ -1,0 +1,1 @@
+"""Pages and words for people, in a terminal or a notebook."""

@@ -1,0 +1,1 @@
+"""A plan as a view in DuckDB, for `ScanPlan.to_duckdb`."""

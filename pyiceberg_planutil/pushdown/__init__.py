@@ -1,0 +1,1 @@
+"""What the engines share: a source of rows, and the translation of conditions into filters."""

@@ -1,0 +1,1 @@
+"""One reader for each file format. `base` says what each must provide."""

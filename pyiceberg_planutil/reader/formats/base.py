@@ -1,0 +1,97 @@
+"""What the readers of the three file formats have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from pyiceberg.manifest import DataFile
+from pyroaring import BitMap64
+
+from pyiceberg_planutil.arguments import MIB
+from pyiceberg_planutil.core.files import EVERY_POSITION, usable_offsets
+from pyiceberg_planutil.expressions.predicates import Filter
+from pyiceberg_planutil.expressions.statistics import Statistics
+from pyiceberg_planutil.io.cache import Cache
+from pyiceberg_planutil.io.storage import OpenFile
+from pyiceberg_planutil.reader.layout import FileColumn, from_arrow
+from pyiceberg_planutil.reader.projection import Projection
+
+FOOTERS: Cache[Any] = Cache(256 * MIB, size_of=lambda footer: footer.memory)
+
+EVERY_BYTE = range(2**62)
+
+
+class FileRange(NamedTuple):
+    """The part of a file to read."""
+
+    file: DataFile
+    owned: range
+    identity: Hashable
+    """Names the file's content, for caches."""
+    numbered: bool = False
+    """Whether positions must count from the start of the file. Some formats pay extra for that."""
+    positions: range = EVERY_POSITION
+    """The rows that are wanted. Others may be decoded too."""
+
+    @property
+    def is_whole_file(self) -> bool:
+        return self.owned.start == 0 and self.owned.stop > self.file.file_size_in_bytes
+
+
+class FormatReader(ABC):
+    """An open file, as sections (row groups, stripes or runs of blocks) that each have one owner."""
+
+    sections: Sequence[int]
+    """The sections that the request owns."""
+
+    def __init__(self, file: OpenFile, request: FileRange) -> None:
+        self.file = file
+        self.request = request
+
+    @property
+    @abstractmethod
+    def schema_key(self) -> Hashable:
+        """Equal for files that have the same `layout`."""
+
+    @abstractmethod
+    def layout(self) -> FileColumn: ...
+
+    @abstractmethod
+    def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Yield the columns that a projection needs, in batches bounded in bytes, each with its first position."""
+
+    def statistics(self, projection: Projection) -> Mapping[int, Statistics]:
+        """Describe a projection's primitives in each owned section, by field id."""
+        return {}
+
+    def not_ruled_out(self, sections: Sequence[int], row_filter: Filter, projection: Projection) -> Container[int]:
+        """Return the sections that may hold a match, as far as the file's bloom filters tell."""
+        return set(sections)
+
+    def holding(self, sections: Sequence[int], positions: BitMap64) -> Sequence[int]:
+        """Return the sections that may hold any of some rows. Reading only those must not renumber the rows."""
+        return sections
+
+    def prepare_probes(self, sections: Sequence[int], projection: Projection) -> Container[int]:
+        """Return the sections in which a look at the filter's columns could save reading the others."""
+        return ()
+
+
+def arrow_layout(schema: pa.Schema) -> FileColumn:
+    return from_arrow(pa.field("", pa.struct(schema)), count())
+
+
+def owned_range(file: DataFile, start: int, length: int) -> range:
+    """Return the byte positions that a split answers for.
+
+    The first split also owns all before it and the last all after it, so that a row group has exactly one owner
+    whatever the recorded offsets and size say.
+    """
+    first, end, size = next(iter(usable_offsets(file)), 0), start + length, file.file_size_in_bytes
+    if size <= 0:
+        return EVERY_BYTE
+    if length == 0 or end <= first or start >= size:
+        return range(0)
+    return range(0 if start <= first else start, EVERY_BYTE.stop if end >= size else end)

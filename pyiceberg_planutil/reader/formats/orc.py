@@ -1,0 +1,76 @@
+"""ORC files, in stripes."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyarrow import orc
+
+from pyiceberg_planutil.core.files import usable_offsets
+from pyiceberg_planutil.io.storage import OpenFile
+from pyiceberg_planutil.reader.batches import bounded, without_columns
+from pyiceberg_planutil.reader.formats.base import FOOTERS, FileRange, FormatReader, arrow_layout
+from pyiceberg_planutil.reader.layout import FileColumn
+from pyiceberg_planutil.reader.projection import Projection
+
+
+class _StripeIndex(NamedTuple):
+    first_rows: list[int]
+    memory: int
+
+
+class OrcFileReader(FormatReader):
+    """PyArrow tells neither where a stripe lies nor how many rows it has.
+
+    So a stripe counts as lying at its recorded offset if there is one offset for each, and stripes count as evenly
+    spread otherwise. Either way all readers agree on the owner.
+    """
+
+    def __init__(self, file: OpenFile, request: FileRange) -> None:
+        super().__init__(file, request)
+        self._orc = orc.ORCFile(file.for_arrow())
+        stripes, offsets = self._orc.nstripes, usable_offsets(request.file)
+        size = max(request.file.file_size_in_bytes, 0)
+        self._offsets = [*offsets, file.size] if offsets and len(offsets) == stripes else None
+        places = self._offsets or [(2 * stripe + 1) * size // (2 * stripes) for stripe in range(stripes)]
+        self.sections = [stripe for stripe in range(stripes) if places[stripe] in request.owned]
+        self._owns_end = stripes - 1 in self.sections
+        if self._orc.nrows and not stripes:
+            raise EOFError(f"it has no stripe for its {self._orc.nrows:,} rows")
+
+    @property
+    def schema_key(self) -> Hashable:
+        return bytes(self._orc.schema.remove_metadata().serialize())  # unlike the schema, this compares field ids
+
+    def layout(self) -> FileColumn:
+        return arrow_layout(self._orc.schema)
+
+    def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
+        if not sections:
+            return
+        wanted, names = {column.name for column in projection.top_level}, self._orc.schema.names
+        columns = [index for index, name in enumerate(names) if name in wanted]
+        if self._offsets and not self.file.is_direct and 2 * len(columns) > len(names):
+            self.file.prefetch((self._offsets[stripe], self._offsets[stripe + 1]) for stripe in sections)
+        # A footer that has lost a stripe shows only in the total, which falls to the reader of the file's end.
+        checks_total = self._owns_end and (not self._offsets or self.request.is_whole_file)
+        position = 0
+        if (self.request.numbered or checks_total) and sections[0] > 0:
+            position = FOOTERS.get((self.request.identity, self.file.size), self._stripe_index).first_rows[sections[0]]
+        for stripe in sections:
+            batch = self._orc.read_stripe(stripe, columns) if columns else without_columns(self._rows(stripe))
+            batch.validate(full=True)  # ORC has no checksums, and Arrow takes its text on trust
+            yield from bounded(position, batch)
+            position += len(batch)
+        if checks_total and position != self._orc.nrows:
+            raise EOFError(f"its stripes hold {position:,} of its {self._orc.nrows:,} rows")
+
+    def _stripe_index(self) -> _StripeIndex:
+        stripes = self._orc.nstripes
+        return _StripeIndex([0, *accumulate(map(self._rows, range(stripes - 1)))], memory=40 * stripes)
+
+    def _rows(self, stripe: int) -> int:
+        """Count a stripe's rows by reading its cheapest column."""
+        costs = [(pa.types.is_timestamp(t), not pa.types.is_primitive(t)) for t in self._orc.schema.types]
+        return len(self._orc.read_stripe(stripe, [costs.index(min(costs))]))

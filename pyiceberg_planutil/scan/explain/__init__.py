@@ -1,1 +1,0 @@
-"""`plan.explain()`: `findings` knows the plan, `page` words it, and `explanation` draws that."""

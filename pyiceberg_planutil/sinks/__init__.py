@@ -1,0 +1,1 @@
+"""Writing each micro-batch to an Iceberg table exactly once."""

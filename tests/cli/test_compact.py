@@ -1,0 +1,55 @@
+"""`planutil compact`."""
+
+import pytest
+
+from pyiceberg_planutil.cli import main
+from testbed.tables import schema_of
+from tests.support.compaction import data_files, fill, ids, stored_files
+
+
+@pytest.fixture
+def writer(create):
+    writer = create(schema_of(id="long"), name="events")
+    writer.delete(writer.position_deletes({fill(writer)[0]: [0]}))
+    return writer
+
+
+@pytest.fixture
+def compact(writer, catalog, capsys):
+    where = ["compact", "db.events", "--catalog", catalog.name, "--uri", catalog.properties["uri"]]
+    return lambda *options: (main([*where, *options]), *capsys.readouterr())
+
+
+def test_a_dry_run_then_a_run_then_nothing_to_do(compact, writer):
+    before = stored_files(writer.table)
+    status, out, err = compact("--dry-run", "--target-file-size", "64 mb")
+    assert (status, err, stored_files(writer.table)) == (0, "", before)
+    assert all(part in out for part in ("db.events: 5 files", "64 MiB a file", "about 1 file"))
+
+    status, out, err = compact()
+    assert (status, err, ids(writer.table)) == (0, "", list(range(1, 20)))
+    assert out.startswith("Replaced 5 data files and 1 delete file (")
+    assert str(writer.table.current_snapshot().snapshot_id) in out
+
+    assert compact()[1].startswith("db.events: nothing to compact")
+
+
+def test_the_filter_chooses_files_and_keeps_all_their_rows(compact, writer):
+    compact("--filter", "id = 2", "--delete-file-threshold", "1")
+    assert sorted(file.record_count for file in data_files(writer)) == [3, 4, 4, 4, 4]
+    assert ids(writer.table) == list(range(1, 20))
+
+
+@pytest.mark.parametrize(
+    "option", ["--target-file-size=huge", "--min-file-size=1g", "--delete-ratio-threshold=30", "--branch=none"]
+)
+def test_an_error_names_the_option(compact, option):
+    status, out, err = compact(option)
+    assert (status, out) == (1, "")
+    assert err.startswith(f"planutil: {option.partition('=')[0]} must")
+
+
+def test_a_terminal_sees_progress(compact, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    assert "Rewriting 5 files: 100%" in compact()[2]

@@ -1,0 +1,48 @@
+"""Tables, and a way to run the examples, for the tests of both engines."""
+
+import subprocess
+import sys
+
+from pyiceberg.io.pyarrow import PyArrowFileIO
+
+from testbed.tables import Layout, schema_of
+from tests.support.manual import ROOT
+from tests.support.reading import numbered
+
+
+def with_deletes(create):
+    """Give a table of three files, one in each format, with all three kinds of deletes, and its live ids."""
+    writer = create(schema_of(id="long", text="string"), version=3)
+    formats = {0: "parquet", 100: "orc", 200: "avro"}
+    files = [writer.data_file(numbered(at + 100, at), Layout(kind, group_rows=20)) for at, kind in formats.items()]
+    writer.append(*files)
+    writer.delete(writer.position_deletes({files[0]: [5]}), *writer.deletion_vectors({files[1]: [50]}))
+    writer.delete(writer.equality_deletes({"id": [250]}))
+    return writer.table, sorted({*range(300)} - {5, 150, 250})
+
+
+def manifest_for_each_partition(create, count):
+    writer = create(schema_of(id="long", part="int"), partition_by=["part"])
+    for part in range(count):
+        writer.append({"id": [2 * part, 2 * part + 1], "part": [part, part]})
+    return writer
+
+
+def watch_manifests(monkeypatch):
+    """Give a list that gets the path of each manifest that this process opens."""
+    opened, new_input = [], PyArrowFileIO.new_input
+
+    def watched(io, location):
+        if "/metadata/" in location and location.endswith(".avro") and "/snap-" not in location:
+            opened.append(location)
+        return new_input(io, location)
+
+    monkeypatch.setattr(PyArrowFileIO, "new_input", watched)
+    return opened
+
+
+def python(*arguments):
+    """Run Python in the project's folder, and give what it prints."""
+    done = subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
