@@ -19,20 +19,21 @@ from pyiceberg_planutil.changes.difference import (
     CommitDifference,
     as_files,
     comparisons,
-    has_expired_past,
     inserted_files,
-    is_plain_append,
-    operation,
 )
+from pyiceberg_planutil.changes.plan import ChangePlan
+from pyiceberg_planutil.changes.reader import ChangeReader
+from pyiceberg_planutil.changes.request import ChangeRequest
 from pyiceberg_planutil.changes.tasks import plan_with_comparisons
 from pyiceberg_planutil.core.files import Files
 from pyiceberg_planutil.errors import HistoryError
+from pyiceberg_planutil.expressions.predicates import Filter
 from pyiceberg_planutil.io.threads import delaying_exit
 from pyiceberg_planutil.manifests.appends import WrittenManifests
 from pyiceberg_planutil.manifests.finding import ManifestRange
 from pyiceberg_planutil.manifests.lists import Manifest
+from pyiceberg_planutil.manifests.snapshots import has_expired_past, is_plain_append, operation
 from pyiceberg_planutil.manifests.table import TableView
-from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.planner import ScanPlanner, checked_branch, table_scan
 from pyiceberg_planutil.scan.settings import SplitSettings
@@ -67,7 +68,7 @@ def plan_changes(
         settings: As for `plan_scan`.
     """
     started, scan = perf_counter(), table_scan(table, row_filter, selected_fields)
-    planner = ScanPlanner(scan, ScanRequest.of(scan, changes=True), settings)
+    planner = ChangePlanner(scan, ChangeRequest.of(scan), settings)
     branch, last = checked_branch(table, branch), to_snapshot_id_inclusive
     head = ref.snapshot_id if (ref := table.metadata.refs.get(branch)) else None
     line = _line(planner.table, from_snapshot_id_exclusive, head if last is None else last)
@@ -83,6 +84,17 @@ def plan_changes(
     with delaying_exit():
         commits = [commit(snapshot) for snapshot in line if operation(snapshot) != Operation.REPLACE]
         return plan_commits(planner, commits, (), head if last is None else last, started, carry_overs)
+
+
+class ChangePlanner(ScanPlanner):
+    """Makes plans of changes, of the files that `plan_commits` finds."""
+
+    request: ChangeRequest
+    plan_type = ChangePlan
+    reader_type = ChangeReader
+
+    def pruning_filter(self) -> Filter:
+        return self.request.data_filter
 
 
 class Commit(NamedTuple):

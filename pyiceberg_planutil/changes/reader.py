@@ -14,15 +14,17 @@ from pyroaring import BitMap64
 
 from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.changes.carry_overs import without_carry_overs
+from pyiceberg_planutil.changes.request import ChangeRequest
 from pyiceberg_planutil.changes.tasks import DELETE, INSERT, ChangeScanTask
 from pyiceberg_planutil.core.tasks import PIECE_BYTES, FileSplit
 from pyiceberg_planutil.io.faults import naming_file
-from pyiceberg_planutil.io.threads import Job, Pace, in_order
+from pyiceberg_planutil.io.threads import Job, Pace, Unforgetting, in_order
 from pyiceberg_planutil.reader.formats.base import arrow_layout
 from pyiceberg_planutil.reader.opening import FileSchema, TableFiles
 from pyiceberg_planutil.reader.projection import Constants
+from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.rows import Conversion, Decoded, converted, has_views
-from pyiceberg_planutil.reader.scheduling import first_rows, scheduled, total_length
+from pyiceberg_planutil.reader.scheduling import READ_AHEAD, first_rows, scheduled, total_length
 from pyiceberg_planutil.reader.selection import Selection
 from pyiceberg_planutil.reader.splits import SplitRead, read_splits
 
@@ -36,17 +38,26 @@ class WholeRows(NamedTuple):
     selection: Selection
 
 
-def read_changes(
-    files: TableFiles,
-    selection: Selection,
-    whole_rows: WholeRows,
-    splits: Iterable[FileSplit],
-    limit: int | None,
-    read_ahead: float,
-) -> Generator[pa.RecordBatch, None, None]:
-    """Yield the first `limit` changes in commit order."""
+class ChangeReader(TaskReader):
+    """Reads the tasks of a plan of changes, in commit order."""
 
-    def batches() -> Generator[pa.RecordBatch, None, None]:
+    def __init__(self, request: ChangeRequest) -> None:
+        super().__init__(request)
+        self._whole_rows = WholeRows(
+            TableFiles(request.metadata, request.schema, request.io),
+            Selection.of(request.metadata, request.schema, request.compared, request.data_filter),
+        )
+
+    def batches(self, splits: Iterable[FileSplit], read_ahead: float = READ_AHEAD) -> Iterator[pa.RecordBatch]:
+        return Unforgetting(self._limited(self._changes(splits, read_ahead)))
+
+    def _limited(self, changes: Generator[pa.RecordBatch, None, None]) -> Generator[pa.RecordBatch, None, None]:
+        if self._limit != 0:
+            with closing(changes):
+                yield from changes if self._limit is None else first_rows(changes, self._limit)
+
+    def _changes(self, splits: Iterable[FileSplit], read_ahead: float) -> Generator[pa.RecordBatch, None, None]:
+        selection, whole_rows = self._selection, self._whole_rows
         for is_compared, run in groupby(sorted(splits, key=_place), key=lambda split: bool(_task(split).comparison)):
             if is_compared:  # small comparisons run side by side, and a large one alone
                 groups = (list(group) for _, group in groupby(run, key=_place))
@@ -55,11 +66,7 @@ def read_changes(
                 pace = Pace(1, cheap_jobs=cores, budget=cores * PIECE_BYTES, cheap_threads=cores, read_ahead=read_ahead)
                 yield from in_order(jobs, pace, size_of=pa.RecordBatch.get_total_buffer_size)
             else:
-                yield from scheduled(partial(_read, files, selection), run, limit, read_ahead)
-
-    if limit != 0:
-        with closing(batches()) as changes:
-            yield from changes if limit is None else first_rows(changes, limit)
+                yield from scheduled(partial(_read, self._files, selection), run, self._limit, read_ahead)
 
 
 def _task(split: FileSplit) -> ChangeScanTask:

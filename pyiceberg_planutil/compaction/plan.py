@@ -19,7 +19,7 @@ from pyiceberg_planutil.compaction.groups import JOB_ORDERS, FileGroup, FileSize
 from pyiceberg_planutil.compaction.rewriter import Rewriter, RewriteResult
 from pyiceberg_planutil.compaction.snapshot import SnapshotFiles
 from pyiceberg_planutil.display.explanation import Explanation
-from pyiceberg_planutil.display.page import filter_detail
+from pyiceberg_planutil.display.filters import filter_detail
 from pyiceberg_planutil.errors import UnsupportedError, argument
 from pyiceberg_planutil.expressions.predicates import EVERYTHING
 from pyiceberg_planutil.io.faults import redact
@@ -113,7 +113,7 @@ class CompactionPlan:
         """Describe the files and bytes before and after, for a terminal or a notebook. This does no I/O."""
         details = {
             "Snapshot": f"{self.snapshot_id or 'none'} on {self._committer.branch}",
-            "Filter": filter_detail(self._request),
+            "Filter": filter_detail(self._request.row_filter, self._request.schema),
         }
         name = redact(".".join(self._committer.table.name()).removeprefix("static-table."), {})
         return Explanation(compaction_page(name, details, self._file_sizes, self.groups, self._sizes))

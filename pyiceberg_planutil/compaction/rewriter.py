@@ -61,7 +61,7 @@ class Rewriter:
         self.plan_id = str(uuid4())
         self._io = request.io
         self._schema, self._spec = request.schema, metadata.spec()
-        self._reader = TaskReader.for_request(request)
+        self._reader = TaskReader(request)
         self._format = ParquetFormat(request.schema, metadata.properties, sizes)
         own = {name: value for name, value in metadata.properties.items() if name.startswith("write.")}
         self._locations = load_location_provider(metadata.location, own)

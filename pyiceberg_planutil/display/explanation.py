@@ -6,8 +6,7 @@ from html import escape
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from pyiceberg_planutil.display.page import Bar, Chart, Page
-from pyiceberg_planutil.scan.findings import Finding
+from pyiceberg_planutil.display.page import Bar, Chart, Finding, Page
 
 _WIDEST = 100
 _LONGEST_BAR = 36

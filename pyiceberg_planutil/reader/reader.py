@@ -6,7 +6,6 @@ from functools import partial
 import pyarrow as pa
 from pyiceberg.table import BaseScan
 
-from pyiceberg_planutil.changes.reader import WholeRows, read_changes
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit, checked_splits
 from pyiceberg_planutil.io.threads import Unforgetting
 from pyiceberg_planutil.reader.opening import TableFiles
@@ -23,29 +22,15 @@ class TaskReader:
     credentials that has.
     """
 
-    def __init__(
-        self, files: TableFiles, selection: Selection, limit: int | None, whole_rows: WholeRows | None = None
-    ) -> None:
-        self._files = files
-        self._selection = selection
-        self._limit = limit
-        self._whole_rows = whole_rows  # only in a reader of changes
+    def __init__(self, request: ScanRequest) -> None:
+        self._files = TableFiles(request.metadata, request.schema, request.io)
+        self._selection = Selection.of(request.metadata, request.schema, request.selected, request.row_filter)
+        self._limit = request.limit
 
     @classmethod
     def for_scan(cls, scan: BaseScan) -> "TaskReader":
         """Return a reader that applies a scan's columns, filter and limit to tasks from the pure functions."""
-        return cls.for_request(ScanRequest.of(scan))
-
-    @classmethod
-    def for_request(cls, request: ScanRequest) -> "TaskReader":
-        selection = Selection.of(request.metadata, request.schema, request.selected, request.row_filter)
-        whole_rows = None
-        if request.compared is not None:
-            whole_rows = WholeRows(
-                TableFiles(request.metadata, request.schema, request.io),
-                Selection.of(request.metadata, request.schema, request.compared, request.data_filter),
-            )
-        return cls(TableFiles(request.metadata, request.schema, request.io), selection, request.limit, whole_rows)
+        return cls(ScanRequest.of(scan))
 
     @property
     def schema(self) -> pa.Schema:
@@ -61,9 +46,6 @@ class TaskReader:
 
     def batches(self, splits: Iterable[FileSplit], read_ahead: float = READ_AHEAD) -> Iterator[pa.RecordBatch]:
         """Stream splits in order, on `pyarrow.cpu_count()` threads, and on more while they wait for the network."""
-        if self._whole_rows:
-            changes = read_changes(self._files, self._selection, self._whole_rows, splits, self._limit, read_ahead)
-            return Unforgetting(changes)
         return Unforgetting(
             scheduled(partial(read_splits, self._files, self._selection), splits, self._limit, read_ahead)
         )

@@ -10,11 +10,10 @@ from pyiceberg.table import BaseScan
 from pyiceberg.table.metadata import TableMetadata
 
 from pyiceberg_planutil.arguments import whole_number
-from pyiceberg_planutil.changes.tasks import CHANGE_COLUMNS, CHANGE_IDS
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.expressions.binding import bind
 from pyiceberg_planutil.expressions.columns import FieldFinder
-from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter, all_of, filtered_fields, terms
+from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter, all_of
 from pyiceberg_planutil.io.storage import without_catalog_access
 from pyiceberg_planutil.reader.selection import FILE_COLUMN, POSITION_COLUMN
 
@@ -31,41 +30,24 @@ class ScanRequest:
     row_filter: Filter
     limit: int | None
     case_sensitive: bool
-    compared: Schema | None = None
-    """In a request for changes, and only there: the columns that decide carry-overs."""
 
     @classmethod
-    def of(cls, scan: BaseScan, changes: bool = False) -> "ScanRequest":
+    def of(cls, scan: BaseScan) -> "ScanRequest":
         if not isinstance(scan, BaseScan):
             raise TypeError(f"Expected a pyiceberg scan, such as table.scan(), got {type(scan).__name__}")
         metadata = scan.table_metadata
         if metadata.format_version > _NEWEST_FORMAT_VERSION:
             raise UnsupportedError(f"Table format version {metadata.format_version} is not supported")
         schema: Schema = scan.update(selected_fields=("*",)).projection()  # type: ignore[attr-defined]
-        compared, names = None, scan.selected_fields
-        if changes:
-            compared, schema, names = schema, with_change_columns(schema), (*names, *(c.name for c in CHANGE_COLUMNS))
-        selected = select(schema, names, scan.case_sensitive)
-        if changes and {FILE_COLUMN, POSITION_COLUMN} & set(selected.fields):
-            raise ValueError("Changes have no _file or _pos: a row is known by its values alone")
         return cls(
             metadata,
             scan.io,
             schema,
-            selected,
+            select(schema, scan.selected_fields, scan.case_sensitive),
             bind(scan.row_filter, schema, scan.case_sensitive),
             None if scan.limit is None else whole_number("limit", scan.limit, minimum=0),
             scan.case_sensitive,
-            compared,
         )
-
-    @property
-    def data_filter(self) -> Filter:
-        """The terms of the filter that do not look at the change columns."""
-        if self.compared is None:
-            return self.row_filter
-        own = [term for term in terms(self.row_filter) if filtered_fields(term).keys().isdisjoint(CHANGE_IDS)]
-        return all_of(own)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"io": without_catalog_access(self.io)}
@@ -82,12 +64,6 @@ class ScanRequest:
             limit = whole_number("limit", limit, minimum=0)
             request = replace(request, limit=limit if self.limit is None else min(limit, self.limit))
         return request
-
-
-def with_change_columns(schema: Schema) -> Schema:
-    if taken := {column.name for column in CHANGE_COLUMNS} & {field.name for field in schema.fields}:
-        raise UnsupportedError(f"The changes of a table that has a column {min(taken)} of its own are not supported")
-    return Schema(*schema.fields, *CHANGE_COLUMNS, identifier_field_ids=schema.identifier_field_ids)
 
 
 def select(schema: Schema, names: Sequence[str], case_sensitive: bool) -> Schema:

@@ -12,13 +12,13 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.types import LongType, NestedField, StringType, StructType
 
 from pyiceberg_planutil._compat.python import cached_property
-from pyiceberg_planutil.changes.tasks import CHANGE_IDS
 from pyiceberg_planutil.expressions.columns import ColumnFacts, known_columns, lone_field
 from pyiceberg_planutil.expressions.predicates import Filter, filtered_fields
 from pyiceberg_planutil.io.casts import storage
 
 FILE_COLUMN = NestedField(2147483646, "_file", StringType(), required=True)
 POSITION_COLUMN = NestedField(2147483645, "_pos", LongType(), required=True)
+_FIRST_RESERVED_ID = 2147483448
 _METADATA_IDS = (FILE_COLUMN.field_id, POSITION_COLUMN.field_id)
 
 
@@ -56,7 +56,7 @@ class Selection:
 
     @classmethod
     def of(cls, metadata: TableMetadata, schema: Schema, selected: Schema, row_filter: Filter) -> "Selection":
-        own = tuple(field for field in schema.fields if field.field_id not in CHANGE_IDS)
+        own = tuple(field for field in schema.fields if field.field_id < _FIRST_RESERVED_ID)
         return cls(
             fields=tuple(field for field in selected.fields if field.field_id not in _METADATA_IDS),
             metadata_fields=tuple(field for field in selected.fields if field.field_id in _METADATA_IDS),

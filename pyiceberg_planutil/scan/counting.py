@@ -41,11 +41,11 @@ class RowCounter:
             self.rows[group] = _known_rows(files.source[int(numbers[group])])
         self._has_no_gaps = (self.rows >= 0) & (files.delete_counts[numbers] == 0)
 
-    def count_unknown(self, limit: int | None) -> int:
+    def count_unknown(self, reader_type: type[TaskReader], limit: int | None) -> int:
         """Read the groups whose rows are not known, and return their total, up to a limit."""
-        return sum(
-            map(len, self._reader(Schema(), limit).batches(self._splits(np.flatnonzero(self.rows[self.groups] < 0))))
-        )
+        reader = reader_type(replace(self._request, selected=Schema(), limit=limit))
+        unknown = np.flatnonzero(self.rows[self.groups] < 0)
+        return sum(map(len, reader.batches(self._splits(unknown))))
 
     def read_counts(self, groups: Iterable[int]) -> None:
         """Find out the rows of some groups."""
@@ -70,8 +70,8 @@ class RowCounter:
     def _splits(self, numbers: Ints) -> Iterable[FileSplit]:
         return split_objects(self._tasks.files, self._tasks.splits[numbers])
 
-    def _reader(self, selected: Schema, limit: int | None = None) -> TaskReader:
-        return TaskReader.for_request(replace(self._request, selected=selected, limit=limit))
+    def _reader(self, selected: Schema) -> TaskReader:
+        return TaskReader(replace(self._request, selected=selected, limit=None))
 
 
 def equal_shard(
@@ -82,7 +82,6 @@ def equal_shard(
     The rows are laid end to end, and each shard takes a stretch of them. A seed shuffles the splits, and chooses the
     row at which the first stretch starts.
     """
-    _refuse_changes(request)
     if request.limit is not None:
         tasks = rows_between(tasks, request, trusts_metadata, 0, request.limit)
     if seed is not None:
@@ -98,7 +97,6 @@ def equal_shard(
 
 def rows_between(tasks: Tasks, request: ScanRequest, trusts_metadata: bool, start: int, stop: int | None) -> Tasks:
     """Return the rows from `start` to `stop`, in plan order. No split after them is read."""
-    _refuse_changes(request)
     by_file = RowCounter(tasks, request, trusts_metadata)
     # First drop the splits up to the last point before `start` at which every file so far is complete and known.
     lasts = np.zeros(len(by_file.rows), np.int64)
@@ -124,11 +122,6 @@ def shuffled(tasks: Tasks, seed: int) -> Tasks:
     owners = np.arange(len(tasks)).repeat(np.diff(tasks.bounds))
     order = np.lexsort((np.array([draw() for _ in range(len(owners))]), owners))
     return Tasks(tasks.files, tasks.splits[order], tasks.bounds, tasks.keys)
-
-
-def _refuse_changes(request: ScanRequest) -> None:
-    if request.compared is not None:
-        raise ValueError("A plan of changes cannot be cut at a row, as skip() and shard(equal=True) need")
 
 
 def _stretch(tasks: Tasks, counter: RowCounter, start: int, stop: int | None) -> Iterable[CombinedFileScanTask]:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median_low
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from pyiceberg.expressions import AlwaysTrue
@@ -14,12 +14,12 @@ from pyiceberg.transforms import VoidTransform
 
 from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.arguments import MIB
-from pyiceberg_planutil.changes.tasks import ChangeScanTask, Comparison
 from pyiceberg_planutil.core.balance import arrange, hand_out
 from pyiceberg_planutil.core.files import Files, Ints
 from pyiceberg_planutil.core.planning import DEFAULT_OPEN_FILE_COST, MIN_ADJUSTED_SPLIT_SIZE, weighed_splits
 from pyiceberg_planutil.core.splits import Splits, weigh
 from pyiceberg_planutil.core.tasks import FileSplit, Tasks, split_objects
+from pyiceberg_planutil.display.page import Finding
 from pyiceberg_planutil.display.words import counted, listed, shortened, size
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, filtered_fields
 from pyiceberg_planutil.manifests.records import scope_of
@@ -35,7 +35,7 @@ _FILES_IN_A_SMALL_MANIFEST = 50
 _FILES_WORTH_PRUNING = 10
 _MANY_DELETE_FILES = 5
 _HEAVY_DELETE_SHARE = 0.1
-_OVERSIZE = 1.5
+OVERSIZE = 1.5
 _POOR_USE = 0.7
 _WORTHWHILE = 0.8  # of the time that the busiest worker takes
 _FILES_WORTH_COMPACTING = 5  # in a partition
@@ -83,14 +83,21 @@ class Facts:
     unsharded_files: int | None
     """For a shard, the data files of the plan that it comes from."""
     stated_workers: int | None
+    rewriting_helps: ClassVar[bool] = True
+    """Whether a rewrite of the table would give this plan other files."""
 
     @property
     def workers(self) -> int:
         return self.stated_workers or self.trace.settings.rules.parallelism or DEFAULT_WORKERS
 
-    @property
-    def is_of_changes(self) -> bool:
-        return self.request.compared is not None
+    def find(self) -> list[Finding]:
+        """Return the findings, those that tend to cost most first."""
+        checks = _nothing_pruned, unsplittable, idle_workers, _many_deletes, small_files, small_manifests
+        return [finding for check in checks if (finding := check(self))]
+
+    def is_read_whole(self, task: FileScanTask) -> bool:
+        """Tell whether a file must be read by one worker, however it is laid out."""
+        return False
 
     @cached_property
     def files(self) -> Ints:
@@ -148,21 +155,6 @@ class Facts:
         return Balance.of(tasks, self.trace.settings.rules.open_file_cost, self.workers)
 
 
-class Finding(NamedTuple):
-    title: str
-    evidence: str
-    remedy: str
-
-
-def find(facts: Facts) -> list[Finding]:
-    """Return the findings, those that tend to cost most first."""
-    if facts.is_of_changes:  # no rewrite alters what a commit has done, so sorting and folding deletes are no remedies
-        checks = [_large_comparison, _unsplittable, _idle_workers, _small_files, _small_manifests]
-    else:
-        checks = [_nothing_pruned, _unsplittable, _idle_workers, _many_deletes, _small_files, _small_manifests]
-    return [finding for check in checks if (finding := check(facts))]
-
-
 def _nothing_pruned(facts: Facts) -> Finding | None:
     files, request = facts.files, facts.request
     if not facts.report.total_data_manifests or not _FILES_WORTH_PRUNING <= facts.kept_files == facts.candidate_files:
@@ -185,43 +177,28 @@ def _nothing_pruned(facts: Facts) -> Finding | None:
     )
 
 
-def _large_comparison(facts: Facts) -> Finding | None:
-    splits = facts.tasks[int(facts.tasks.weights.argmax())].splits if facts.tasks else ()
-    total, comparison = sum(split.length for split in splits), _comparison(splits[0].task) if splits else None
-    if not comparison or comparison.files != len(splits) or total <= _OVERSIZE * facts.trace.settings.rules.split_size:
-        return None
-    return Finding(
-        "Rewritten files share one task",
-        f"One worker must compare {counted(len(splits), 'file')} ({size(total)}) to leave out a commit's carry-overs.",
-        "plan_changes with carry_overs=True need not compare them. But it gives more rows: a DELETE and an INSERT for"
-        " each row that the commit only copied.",
-    )
-
-
-def _comparison(task: FileScanTask) -> Comparison | None:
-    return task.comparison if isinstance(task, ChangeScanTask) else None
-
-
-def _unsplittable(facts: Facts) -> Finding | None:
+def unsplittable(facts: Facts) -> Finding | None:
     # Packing never joins splits beyond the split size, so one above it cannot be divided.
     split_size, files, splits = facts.trace.settings.rules.split_size, facts.tasks.files, facts.tasks.splits
     read = splits.lengths * (1 if files.shares is None else files.shares[splits.files])
-    oversized = np.flatnonzero(read > _OVERSIZE * split_size)
-    lumps = [s for s in split_objects(files, splits[oversized[read[oversized].argsort()]]) if not _comparison(s.task)]
+    oversized = np.flatnonzero(read > OVERSIZE * split_size)
+    lumps = [
+        s for s in split_objects(files, splits[oversized[read[oversized].argsort()]]) if not facts.is_read_whole(s.task)
+    ]
     if not lumps:
         return None
     title = f"{counted(len({lump.path for lump in lumps}), 'file')} cannot be split to {size(split_size)}"
     return _row_group_finding(facts, title, lumps[-1], split_size)
 
 
-def _idle_workers(facts: Facts) -> Finding | None:
+def idle_workers(facts: Facts) -> Finding | None:
     balance, rules, workers = facts.balance, facts.trace.settings.rules, facts.workers
     if not (facts.stated_workers or rules.parallelism) or facts.unsharded_files is not None:
         return None
-    if balance.use >= _POOR_USE or balance.busiest < 2 * MIN_ADJUSTED_SPLIT_SIZE or _unsplittable(facts):
+    if balance.use >= _POOR_USE or balance.busiest < 2 * MIN_ADJUSTED_SPLIT_SIZE or unsplittable(facts):
         return None
     files = facts.tasks.files
-    if facts.is_of_changes and any(_comparison(files.source[number]) for number in facts.files.tolist()):
+    if not facts.rewriting_helps and any(facts.is_read_whole(files.source[number]) for number in facts.files.tolist()):
         return None  # neither `parallelism` nor smaller row groups divide the files that are compared
     if len(files) > len(facts.files):  # `narrow` has pruned some
         files = Files.of([files.source[number] for number in facts.files.tolist()])
@@ -251,7 +228,7 @@ def _row_group_finding(facts: Facts, title: str, worst: FileSplit, enough: int) 
     return Finding(
         title,
         f"One worker must read a {unit} of {size(worst.length)} in {shortened(worst.path.rpartition('/')[2], 80)}.",
-        f"{remedy}. {_ONLY_LATER}" if facts.is_of_changes else f"{remedy}, and rewrite with {rewriting}.",
+        f"{remedy}. {_ONLY_LATER}" if not facts.rewriting_helps else f"{remedy}, and rewrite with {rewriting}.",
     )
 
 
@@ -275,12 +252,12 @@ def _many_deletes(facts: Facts) -> Finding | None:
     )
 
 
-def _small_files(facts: Facts) -> Finding | None:
+def small_files(facts: Facts) -> Finding | None:
     files = facts.tasks.files
     small = facts.files[files.sizes[facts.files] < _SMALL_FILE]
     if len(small) < max(_MANY, len(facts.files) / 2):
         return None
-    if facts.is_of_changes:
+    if not facts.rewriting_helps:
         remedy = f"Write more rows at a time, into fewer partitions. {_ONLY_LATER}"
     elif _would_compact(facts, small):
         remedy = f"Join them with {_compaction(facts)}, and write more rows at a time."
@@ -304,7 +281,7 @@ def _would_compact(facts: Facts, numbers: Ints) -> bool:
     return 2 * sum(count for count in by_partition.values() if count >= _FILES_WORTH_COMPACTING) >= len(some)
 
 
-def _small_manifests(facts: Facts) -> Finding | None:
+def small_manifests(facts: Facts) -> Finding | None:
     manifests = facts.report.scanned_data_manifests
     files_each = facts.candidate_files / max(facts.report.total_data_manifests, 1)
     if manifests < _MANY or files_each >= _FILES_IN_A_SMALL_MANIFEST:
@@ -316,5 +293,5 @@ def _small_manifests(facts: Facts) -> Finding | None:
     return Finding(
         "Many small manifests",
         f"Planning opened {manifests:,} manifests, with about {counted(max(round(files_each), 1), 'file')} in each.",
-        f"Commit less often. {_ONLY_LATER if facts.is_of_changes else merging}",
+        f"Commit less often. {_ONLY_LATER if not facts.rewriting_helps else merging}",
     )

@@ -27,6 +27,7 @@ from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.reader.scheduling import READ_AHEAD
 from pyiceberg_planutil.scan.counting import RowCounter, equal_shard, rows_between, shuffled
+from pyiceberg_planutil.scan.findings import Facts
 from pyiceberg_planutil.scan.report import ScanReport, Trace, build_report
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
 
 class ScanPlan:
     """The tasks of a scan and the reader for them. Get one from `plan_scan` or from a micro-batch."""
+
+    facts_type = Facts
 
     def __init__(
         self,
@@ -90,11 +93,10 @@ class ScanPlan:
             workers: How many workers to show the balance for. By default the plan's `parallelism`, or else 8.
         """
         from pyiceberg_planutil.display.explanation import Explanation
-        from pyiceberg_planutil.display.page import write_page
-        from pyiceberg_planutil.scan.findings import Facts
+        from pyiceberg_planutil.scan.explain import write_page
 
         workers = None if workers is None else whole_number("workers", workers)
-        facts = Facts(self.report, self._tasks, self._request, self._trace, self._unsharded_files, workers)
+        facts = self.facts_type(self.report, self._tasks, self._request, self._trace, self._unsharded_files, workers)
         return Explanation(write_page(facts))
 
     def to_arrow(self, dictionary_columns: Sequence[str] = ()) -> pa.Table:
@@ -147,7 +149,8 @@ class ScanPlan:
         """Count the rows, reading only the files for which the metadata has no exact answer."""
         counter = RowCounter(self._tasks, self._request, self._trusts_metadata)
         known = int(counter.rows[counter.rows > 0].sum())
-        return self._capped(known + counter.count_unknown(None if self.limit is None else max(self.limit - known, 0)))
+        wanted = None if self.limit is None else max(self.limit - known, 0)
+        return self._capped(known + counter.count_unknown(type(self._reader), wanted))
 
     def known_count(self, tasks: Iterable[CombinedFileScanTask] | None = None) -> int | None:
         """Return the exact rows of the plan, or of some of its tasks, if the metadata tells. This does no I/O."""
@@ -181,7 +184,7 @@ class ScanPlan:
                 )
                 pruned = Counter(skipped_data_files=len(self._tasks.file_numbers()) - len(tasks.file_numbers()))
                 trace = trace if self._unsharded_files else replace(trace, counts=trace.counts + pruned)
-        return ScanPlan(tasks, request, TaskReader.for_request(request), trace, self._unsharded_files)
+        return type(self)(tasks, request, type(self._reader)(request), trace, self._unsharded_files)
 
     def shard(self, index: int, count: int, *, equal: bool = False, seed: int | None = None) -> "ScanPlan":
         """Return one of `count` disjoint, evenly weighted parts of the plan. Every process gets the same parts.
@@ -217,12 +220,12 @@ class ScanPlan:
 
     def _part(self, tasks: Tasks) -> "ScanPlan":
         files = self._unsharded_files or len(self._tasks.file_numbers())
-        return ScanPlan(tasks, self._request, self._reader, self._trace, files)
+        return type(self)(tasks, self._request, self._reader, self._trace, files)
 
     @property
     def _trusts_metadata(self) -> bool:
-        """After `narrow`, the residuals speak of another filter. Tasks of changes have none."""
-        has_residuals = self._request.row_filter == self._trace.row_filter and self._request.compared is None
+        """After `narrow`, the residuals speak of another filter."""
+        has_residuals = self._request.row_filter == self._trace.row_filter
         return has_residuals and not self._trace.counts["miscounted_data_files"]
 
     def _capped(self, rows: int) -> int:

@@ -21,7 +21,7 @@ from pyiceberg_planutil.core.planning import Weigh, plan_tasks
 from pyiceberg_planutil.core.tasks import Tasks
 from pyiceberg_planutil.errors import argument
 from pyiceberg_planutil.expressions.binding import parse
-from pyiceberg_planutil.expressions.predicates import filtered_fields
+from pyiceberg_planutil.expressions.predicates import Filter, filtered_fields
 from pyiceberg_planutil.io.faults import redact
 from pyiceberg_planutil.io.threads import delaying_exit
 from pyiceberg_planutil.manifests.appends import WrittenManifests
@@ -92,6 +92,9 @@ def checked_branch(table: Table, branch: str | None) -> str:
 class ScanPlanner:
     """A request and its settings, checked once. The scan tells where to look; a stream names its own manifests."""
 
+    plan_type = ScanPlan
+    reader_type = TaskReader
+
     def __init__(
         self, scan: BaseScan, request: ScanRequest, arguments: SplitSettings, cache: EntryCache = SCAN_CACHE
     ) -> None:
@@ -99,14 +102,18 @@ class ScanPlanner:
         self.request = request
         self.settings = resolve(arguments, scan.options, scan.table_metadata.properties)
         self.table = TableView(request.metadata, request.schema, request.io)
-        self._reader = TaskReader.for_request(request)
+        self._reader = self.reader_type(request)
         name = ".".join(getattr(scan, "table_identifier", None) or ())
         self._table_name = redact(name.removeprefix("static-table."), {}) or None  # a static table's is its location
         rules, share_of = self.settings.rules, None
         if rules.weigh == "projected":
             share_of = frozenset([*index_by_id(request.selected), *filtered_fields(request.row_filter)])
         grouping = Grouping(rules.group_by, scan.table_metadata, request.case_sensitive) if rules.group_by else None
-        self.finder = FileFinder(Query(request.data_filter, request.schema, request.limit, share_of, grouping), cache)
+        query = Query(self.pruning_filter(), request.schema, request.limit, share_of, grouping)
+        self.finder = FileFinder(query, cache)
+
+    def pruning_filter(self) -> Filter:
+        return self.request.row_filter
 
     def plan(self) -> ScanPlan:
         """Plan the whole scan."""
@@ -133,7 +140,7 @@ class ScanPlanner:
 
             tasks, io = plan_on_server(scan, self.table, snapshot.snapshot_id, self.request.row_filter)
             self.request = replace(self.request, io=io)
-            self._reader = TaskReader.for_request(self.request)
+            self._reader = self.reader_type(self.request)
             is_miscounted = summary_count(snapshot, "total-records") not in (
                 None,
                 sum(t.file.record_count for t in tasks),
@@ -187,4 +194,4 @@ class ScanPlanner:
         seconds = perf_counter() - started
         logger.debug("Planned %d files into %d tasks in %.3f s", len(tasks.files), len(tasks), seconds)
         trace = Trace(self._table_name, snapshot_id, self.request.row_filter, self.settings, counts, seconds, ranges)
-        return ScanPlan(tasks, self.request, self._reader, trace)
+        return self.plan_type(tasks, self.request, self._reader, trace)

@@ -7,9 +7,9 @@ from itertools import accumulate
 from pyiceberg.table.snapshots import Operation, Snapshot
 
 from pyiceberg_planutil._compat.python import cached_property
-from pyiceberg_planutil.changes.difference import has_expired_past, is_plain_append, operation
 from pyiceberg_planutil.errors import HistoryError, Message, argument
 from pyiceberg_planutil.manifests.lists import summary_count
+from pyiceberg_planutil.manifests.snapshots import has_expired_past, is_plain_append, operation
 from pyiceberg_planutil.streaming.numbering import WholeCommit
 from pyiceberg_planutil.streaming.offsets import NOTHING_YET, StreamingOffset, StreamPosition
 

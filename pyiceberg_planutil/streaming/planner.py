@@ -14,6 +14,7 @@ from pyiceberg.table import DataScan, StaticTable, Table
 from pyiceberg.table.snapshots import Operation
 
 from pyiceberg_planutil._compat.pyiceberg import is_unchanged
+from pyiceberg_planutil.changes.planner import ChangePlanner
 from pyiceberg_planutil.errors import HistoryError
 from pyiceberg_planutil.io.faults import masking_secrets
 from pyiceberg_planutil.io.retries import Latch, retrying
@@ -56,6 +57,7 @@ class OffsetPlanner:
         self._table = copy(table)
         self._scan = scan
         self._schemas = StreamSchemas(scan, changes, follow_schema)
+        self._planner_type = ChangePlanner if changes else ScanPlanner
         self._branch = checked_branch(table, branch)
         self._start = start
         self._skipped = skipped
@@ -145,13 +147,13 @@ class OffsetPlanner:
 
     def _new_timeline(self, earlier: Timeline | None) -> Timeline:
         metadata, io, scan, settings = self._table.metadata, self._table.io, self._scan, self._settings
-        own = ScanPlanner(scan, self._schemas.own_request(metadata, io), settings, STREAM_CACHE)
+        own = self._planner_type(scan, self._schemas.own_request(metadata, io), settings, STREAM_CACHE)
         schemas = self._schemas
 
         @lru_cache(maxsize=1)
         def planner_for(schema_id: int | None) -> ScanPlanner:
             request = schemas.request_for(own.request, schema_id)
-            return own if request is own.request else ScanPlanner(scan, request, settings, STREAM_CACHE)
+            return own if request is own.request else self._planner_type(scan, request, settings, STREAM_CACHE)
 
         return Timeline(own, planner_for, self._branch, self._skipped, earlier)
 

@@ -8,12 +8,13 @@ from pyiceberg.schema import Schema, index_by_name, index_name_by_id, prune_colu
 from pyiceberg.table import DataScan
 from pyiceberg.table.metadata import TableMetadata
 
+from pyiceberg_planutil.changes.request import ChangeRequest, with_change_columns
 from pyiceberg_planutil.changes.tasks import CHANGE_COLUMNS, CHANGE_IDS
 from pyiceberg_planutil.errors import HistoryError
 from pyiceberg_planutil.expressions.binding import bind
 from pyiceberg_planutil.expressions.columns import promoted
 from pyiceberg_planutil.expressions.predicates import filtered_fields
-from pyiceberg_planutil.reader.request import ScanRequest, with_change_columns
+from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.reader.selection import FILE_COLUMN, POSITION_COLUMN
 
 logger = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ class StreamSchemas:
 
     def __init__(self, scan: DataScan, changes: bool, follows: bool) -> None:
         self._scan = scan
-        self._request = request = ScanRequest.of(scan, changes)
+        self._request = request = ChangeRequest.of(scan) if changes else ScanRequest.of(scan)
         self._follows = follows
         self._accounted_for = set(index_name_by_id(request.selected))
         ids, names = index_by_name(request.schema), scan.selected_fields
@@ -37,8 +38,9 @@ class StreamSchemas:
         request = self._request
         if metadata.current_schema_id != request.metadata.current_schema_id:
             schema = promoted(request.schema, metadata.schema())
-            compared = None if request.compared is None else promoted(request.compared, metadata.schema())
-            request = replace(request, schema=schema, compared=compared, row_filter=bind(self._scan.row_filter, schema))
+            request = replace(request, schema=schema, row_filter=bind(self._scan.row_filter, schema))
+            if isinstance(request, ChangeRequest):
+                request = replace(request, compared=promoted(request.compared, metadata.schema()))
             if not self._follows:
                 self._warn_of_new_columns(metadata.schema())
         self._request = replace(request, metadata=metadata, io=io)
@@ -46,7 +48,7 @@ class StreamSchemas:
 
     def request_for(self, own: ScanRequest, schema_id: int | None) -> ScanRequest:
         """Return the request for a batch whose last commit has some schema. If that is unknown, the current one."""
-        if own.compared is not None:
+        if isinstance(own, ChangeRequest):
             self._refuse_dropped_columns(own)
         if not self._follows:
             return own
@@ -55,10 +57,11 @@ class StreamSchemas:
         added = (field for field in own.selected.fields if field in _ADDED_COLUMNS)
         selected = Schema(*self._selected(schema).fields, *added)
         schema = promoted(schema, current)
-        compared = None if own.compared is None else schema
-        schema = schema if compared is None else with_change_columns(schema)
+        if isinstance(own, ChangeRequest):
+            own = replace(own, compared=schema)
+            schema = with_change_columns(schema)
         has_filters_columns = filtered_fields(own.row_filter).keys() <= index_name_by_id(schema).keys()
-        return replace(own, schema=schema if has_filters_columns else own.schema, selected=selected, compared=compared)
+        return replace(own, schema=schema if has_filters_columns else own.schema, selected=selected)
 
     def _refuse_dropped_columns(self, own: ScanRequest) -> None:
         """A compaction empties a dropped column, so that a row's DELETE would no longer equal its INSERT."""

@@ -11,13 +11,13 @@ from more_itertools import first, partition
 from pyiceberg.table.snapshots import Operation
 
 from pyiceberg_planutil.arguments import MIB
-from pyiceberg_planutil.changes.difference import operation, parent_manifests
-from pyiceberg_planutil.changes.planner import Commit, plan_commits
+from pyiceberg_planutil.changes.planner import ChangePlanner, Commit, plan_commits
 from pyiceberg_planutil.errors import PlanUtilError
 from pyiceberg_planutil.io.storage import is_local
 from pyiceberg_planutil.manifests.appends import WrittenManifests
 from pyiceberg_planutil.manifests.finding import ManifestRange
 from pyiceberg_planutil.manifests.lists import Manifest, read_manifest_list
+from pyiceberg_planutil.manifests.snapshots import operation, parent_manifests
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.planner import ScanPlanner
 from pyiceberg_planutil.streaming.history import History, Lag, blocked_error
@@ -52,7 +52,7 @@ class Timeline:
         """
         self._planner = planner
         self._planner_for = planner_for
-        self._changes = planner.request.compared is not None
+        self._changes = isinstance(planner, ChangePlanner)
         self.table = table = planner.table
         ref = table.metadata.refs.get(branch)
         line = table.ancestry(ref.snapshot_id if ref else None)

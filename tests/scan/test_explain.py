@@ -14,7 +14,7 @@ from pyiceberg.expressions import parser
 from rich.console import Console
 
 from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, plan_changes, plan_scan
-from pyiceberg_planutil.display.page import describe_filter
+from pyiceberg_planutil.display.filters import describe_filter
 from testbed.tables import ContentFile, schema_of
 
 MIB = 2**20
