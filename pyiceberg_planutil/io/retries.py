@@ -36,7 +36,7 @@ class Latch:
 def retrying(closed: Latch) -> tenacity.Retrying:
     """Return a callable that runs a function, with retries until they run out or the stream is closed."""
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception(lambda error: not closed.is_set and _may_pass(error)),
+        retry=tenacity.retry_if_exception(lambda error: not closed.is_set and may_pass(error)),
         stop=tenacity.stop_after_attempt(ATTEMPTS),
         wait=tenacity.wait_exponential(0.1),
         sleep=closed.wait,  # type: ignore[arg-type]
@@ -45,7 +45,7 @@ def retrying(closed: Latch) -> tenacity.Retrying:
     )
 
 
-def _may_pass(error: BaseException) -> bool:
+def may_pass(error: BaseException) -> bool:
     cause = error.__cause__ if isinstance(error, UnreadableFileError | CheckpointError) else error
     return (
         isinstance(cause, OSError | ServerError | ServiceUnavailableError | TooManyRequestsError)

@@ -2,13 +2,14 @@
 
 import os
 import re
+import shutil
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from copy import copy
 from operator import itemgetter
 from threading import Lock
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 from pyiceberg.io import S3_SIGNER, FileIO, InputFile, OutputFile
@@ -68,6 +69,13 @@ def threads_for(path: str) -> int:
 def read_whole(io: FileIO, path: str) -> bytes:
     with naming_file(path, io.properties), closing(io.new_input(path).open()) as stream:
         return stream.read()
+
+
+def write_whole(io: FileIO, path: str, content: BinaryIO) -> None:
+    """Store all of a seekable stream as a new file."""
+    content.seek(0)
+    with closing(io.new_output(path).create(overwrite=True)) as stream:
+        shutil.copyfileobj(content, stream, 8 * MIB)
 
 
 @contextmanager
