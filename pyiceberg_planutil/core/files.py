@@ -147,6 +147,21 @@ def v3_field(file: DataFile, name: str) -> Any:
     return file[position] if position < len(file) else None
 
 
+def data_sequence_number(file: DataFile) -> int | None:
+    """Return a planned file's data sequence number. Files from pyiceberg or from a REST catalog's plan have none."""
+    return getattr(file, "_data_sequence_number", None)
+
+
+def set_data_sequence_number(file: DataFile, number: int | None) -> None:
+    object.__setattr__(file, "_data_sequence_number", number)  # `DataFile.__setattr__` is several times slower
+
+
+def partition_tuple(file: DataFile) -> tuple[Any, ...]:
+    """Return a file's partition values, in the order of its spec's fields."""
+    partition = file.partition
+    return tuple([partition[position] for position in range(len(partition))])
+
+
 def content_size(delete_file: DataFile) -> int:
     """Return the bytes to fetch for a delete file: its blob if it is a deletion vector, else all of it."""
     return v3_field(delete_file, "content_size_in_bytes") or delete_file.file_size_in_bytes

@@ -16,7 +16,7 @@ from pyiceberg.transforms import VoidTransform
 from pyiceberg.types import BooleanType, DecimalType, IcebergType, StringType, TimeType, UnknownType, UUIDType
 
 from pyiceberg_planutil.arguments import MIB
-from pyiceberg_planutil.core.files import SPLITTABLE_FORMATS, Flags, Ints
+from pyiceberg_planutil.core.files import SPLITTABLE_FORMATS, Flags, Ints, firsts_of
 from pyiceberg_planutil.errors import UnreadableFileError, UnsupportedError
 from pyiceberg_planutil.expressions.values import TIMESTAMP_TYPES, ordered_type
 from pyiceberg_planutil.io.cache import Cache
@@ -80,10 +80,10 @@ def read_entries(
     spec_id = manifests[0].spec_id
     fields = zip(table.specs[spec_id].fields, table.partition_types(spec_id), strict=True)
     partitioning = tuple((field.field_id, field.name, str(kind)) for field, kind in fields)
-    shape = table.metadata.table_uuid, projection, partitioning, manifests[0].is_data
+    shape = table.metadata.table_uuid, projection, partitioning, manifests[0].is_data, table.metadata.format_version
 
     def key(m: Manifest) -> Hashable:
-        return shape, m.path, m.length, m.snapshot_id, m.sequence_number, m.live_rows
+        return shape, m.path, m.length, m.snapshot_id, m.sequence_number, m.live_rows, m.first_row_id, _added_count(m)
 
     found = {manifest.path: cached[0] for manifest in manifests if (cached := cache.peek(key(manifest)))}
     missing = [manifest for manifest in manifests if manifest.path not in found]
@@ -93,6 +93,10 @@ def read_entries(
             found[manifest.path] = sized[0]
             cache.put(key(manifest), sized)
     return [found[manifest.path] for manifest in manifests]
+
+
+def _added_count(manifest: Manifest) -> int | None:
+    return manifest.added if manifest.is_added_count_confirmed else None
 
 
 def _fetch(table: TableView, manifest: Manifest) -> AvroFile:
@@ -125,6 +129,8 @@ def _decode(
     manifests, counts = [manifest for manifest, _ in files], [file.rows for _, file in files]
     is_data, spec_id, rows = manifests[0].is_data, manifests[0].spec_id, sum(counts)
     schema, types = flat_schema(files[0][1].header.schema), _DATA_COLUMNS if is_data else _DELETE_COLUMNS
+    if is_data and table.metadata.format_version >= 3:
+        types = types | {"first_row_id": pa.int64()}
     partition = _partition_columns(table.specs[spec_id], schema.partition_fields)
     maps = [*(METRICS if projection.metrics_of or not is_data else ["value_counts"])]
     maps += ["column_sizes"] * (projection.share_of is not None)
@@ -151,8 +157,14 @@ def _decode(
     columns["file_format"] = _format_numbers(columns, keep, SPLITTABLE_FORMATS if is_data else FORMATS)
     is_exact = metrics["value_counts"].has_value_or_is_empty(records) & _add_up(manifests, counts, records * keep)
     columns["has_exact_count"] = pa.array(is_exact.view(np.int8))
+    if "first_row_id" in columns:
+        columns["first_row_id"] = _first_row_ids(manifests, counts, columns["first_row_id"], records * keep)
     if projection.added_only:
-        keep = (status == ManifestEntryStatus.ADDED) & (columns["snapshot_id"].to_numpy() == own_snapshots)
+        is_confirmed = np.repeat([m.is_added_count_confirmed for m in manifests], counts)
+        is_all_added = np.repeat([m.is_added_count_confirmed and m.existing == 0 for m in manifests], counts)
+        is_own = is_confirmed | (columns["snapshot_id"].to_numpy() == own_snapshots)
+        keep &= is_all_added | (is_own & (status == ManifestEntryStatus.ADDED))
+        columns["snapshot_id"] = pa.array(own_snapshots, pa.int64())
     # Either way a copy, because one column of the decoder's keeps all the others in memory.
     entries = pa.record_batch(columns)
     entries = pa.concat_batches([entries]) if keep.all() else entries.filter(keep)
@@ -185,6 +197,20 @@ def _format_numbers(columns: Mapping[str, pa.Array], is_live: Flags, known: Sequ
 def _inherited(values: pa.Array, of_manifests: Ints) -> pa.Array:
     """Fill in the values for which null stands: those of each entry's manifest."""
     return values.fill_null(pa.array(of_manifests, pa.int64())) if values.null_count else values
+
+
+def _first_row_ids(manifests: Sequence[Manifest], counts: list[int], written: pa.Array, live_records: Ints) -> pa.Array:
+    """Give each entry with no `first_row_id` its manifest's, plus the rows of the live entries before it that had none.
+
+    As in Java, a manifest that has no `first_row_id` leaves all its files without one.
+    """
+    inheriting_rows = live_records * written.is_null().to_numpy(zero_copy_only=False)
+    rows_before = np.append(0, inheriting_rows.cumsum())
+    rows_before_manifest = rows_before[firsts_of(np.array(counts))]
+    manifest_ids = np.array([manifest.first_row_id or 0 for manifest in manifests], np.int64)
+    inherited = np.repeat(manifest_ids - rows_before_manifest, counts) + rows_before[:-1]
+    has_lineage = np.repeat([manifest.first_row_id is not None for manifest in manifests], counts)
+    return pa.array(_inherited(written, inherited).to_numpy(), mask=~has_lineage)
 
 
 def _add_up(manifests: Sequence[Manifest], counts: list[int], live_records: Ints) -> Flags:

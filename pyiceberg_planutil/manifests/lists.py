@@ -23,7 +23,7 @@ _COUNTS = (
     "added_rows_count",
     "existing_rows_count",
 )
-_COLUMNS = (*_REQUIRED, *_ZERO_IN_V1, "added_snapshot_id", *_COUNTS)
+_COLUMNS = (*_REQUIRED, *_ZERO_IN_V1, "added_snapshot_id", *_COUNTS, "first_row_id")
 
 
 @dataclass(slots=True)
@@ -41,10 +41,14 @@ class Manifest:
     deleted: int | None
     added_rows: int | None
     existing_rows: int | None
+    first_row_id: int | None
+    """None for delete manifests, and in snapshots from before format v3."""
     summaries: pa.Array | None = field(repr=False, compare=False)  # of every manifest in the list
     row: int = field(compare=False)
     is_miscounted: bool = False
     """Whether the rows that its list counts differ from the snapshot's total."""
+    is_added_count_confirmed: bool = False
+    """Whether its snapshot's summary bears out `added`. Those files are then that snapshot's, whatever id they have."""
 
     @property
     def is_data(self) -> bool:
@@ -113,7 +117,7 @@ def _require_whole(table: TableView, snapshot: Snapshot, listed: Sequence[Manife
     total, added, removed = (summary_count(snapshot, f"{name}-{kind}-files") or 0 for name in ("total", "added", gone))
     manifests = [manifest for manifest in listed if manifest.content == content]
     removed = max(removed, sum(m.deleted or 0 for m in manifests if m.snapshot_id == snapshot.snapshot_id))
-    parent = table.snapshots.get(snapshot.parent_snapshot_id or -1)
+    parent = table.parent_of(snapshot)
     before = (summary_count(parent, f"total-{kind}-files") or 0) if parent else 0
     if total != before + added - removed and (listed or parent):
         return

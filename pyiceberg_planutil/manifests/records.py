@@ -13,7 +13,7 @@ from pyiceberg.transforms import IdentityTransform
 from pyiceberg.typedef import Record
 from pyiceberg.types import IcebergType, UUIDType
 
-from pyiceberg_planutil.core.files import FIELD_POSITIONS, Ints
+from pyiceberg_planutil.core.files import FIELD_POSITIONS, Ints, partition_tuple, set_data_sequence_number
 from pyiceberg_planutil.expressions.statistics import Statistics
 from pyiceberg_planutil.manifests.entries import FORMATS
 from pyiceberg_planutil.manifests.metrics import file_statistics
@@ -86,8 +86,9 @@ class Entries:
         known["file_format"] = [FORMATS[number] for number in known["file_format"]]
         known["partition"] = [Record(*values) for values in self.partitions(start, stop)]
         files = list(map(DataFile, *(known.get(name, repeat(None)) for name in FIELD_POSITIONS)))
-        for file in files:
+        for file, sequence_number in zip(files, batch["sequence_number"].to_pylist(), strict=True):
             file.spec_id = self.spec.spec_id
+            set_data_sequence_number(file, sequence_number)
         return files
 
 
@@ -104,7 +105,7 @@ def partition_key(values: Iterable[Any]) -> Hashable:
 
 def scope_of(file: DataFile) -> Hashable:
     """Return what is equal for the files of one partition of one spec."""
-    return file.spec_id, partition_key(file.partition[at] for at in range(len(file.partition)))
+    return file.spec_id, partition_key(partition_tuple(file))
 
 
 def comparable(values: Sequence[Any]) -> list[Any]:

@@ -43,6 +43,7 @@ _PLAIN_FIELDS = (
     "split_offsets",
     "equality_ids",
     "sort_order_id",
+    "first_row_id",
     "referenced_data_file",
     "content_offset",
     "content_size_in_bytes",

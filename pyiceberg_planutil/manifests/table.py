@@ -1,6 +1,7 @@
 """What planning needs to know of a table, looked up once."""
 
 import re
+from typing import Protocol
 
 from pyiceberg.io import FileIO
 from pyiceberg.partitioning import PartitionField, PartitionSpec
@@ -19,6 +20,17 @@ _USUAL_TRUNCATION = 16
 _LONGEST_CHARACTER = 4
 
 
+class _Request(Protocol):
+    @property
+    def metadata(self) -> TableMetadata: ...
+
+    @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def io(self) -> FileIO: ...
+
+
 class TableView:
     """One version of a table's metadata, with the schema of the scan and the `FileIO` that reaches its files."""
 
@@ -28,6 +40,11 @@ class TableView:
         self.io = io
         self.specs: dict[int, PartitionSpec] = metadata.specs()
         self._partition_types: dict[int, tuple[IcebergType | None, ...]] = {}
+
+    @classmethod
+    def of(cls, request: _Request) -> "TableView":
+        """Return the table as a `ScanRequest` sees it."""
+        return cls(request.metadata, request.schema, request.io)
 
     @cached_property
     def columns(self) -> dict[int, ColumnFacts]:
@@ -48,6 +65,10 @@ class TableView:
     def has_imported_files(self) -> bool:
         """pyiceberg's `add_files` takes a file's partition from its bounds, so any partition may hold nulls too."""
         return TableProperties.DEFAULT_NAME_MAPPING in self.metadata.properties
+
+    def parent_of(self, snapshot: Snapshot) -> Snapshot | None:
+        """Return a snapshot's parent, unless it has none or that has expired."""
+        return None if snapshot.parent_snapshot_id is None else self.snapshots.get(snapshot.parent_snapshot_id)
 
     def ancestry(self, last: int | None, after: int | None = None) -> list[Snapshot]:
         """Return a snapshot and its unexpired ancestors, oldest first, leaving out `after` and all before it."""
@@ -76,3 +97,8 @@ class TableView:
     @cached_property
     def _own_columns(self) -> dict[int, ColumnFacts]:
         return columns_of(self.schema.fields)
+
+
+def partition_field_identity(field: PartitionField) -> tuple[int, str]:
+    """Return what is equal for one partition field in all specs: its source column and transform. Names can change."""
+    return field.source_id, str(field.transform)

@@ -175,9 +175,7 @@ class ScanPlan:
         if request.row_filter != self._request.row_filter and trace.ranges:
             with suppress(UnreadableFileError):  # manifests can expire before the files that they list
                 finder = FileFinder(Query(request.row_filter, request.schema), SCAN_CACHE)
-                found = finder.find(
-                    TableView(request.metadata, request.schema, request.io), trace.ranges, (), Counter()
-                )
+                found = finder.find(TableView.of(request), trace.ranges, (), Counter())
                 paths = {path for files in found for path in files.source.paths(np.arange(len(files)))}
                 tasks = tasks.keeping(
                     np.array([path in paths for path in tasks.files.source.paths(tasks.splits.files)], np.bool_)

@@ -28,6 +28,7 @@ from pyiceberg_planutil.manifests.appends import WrittenManifests
 from pyiceberg_planutil.manifests.entries import SCAN_CACHE, EntryCache
 from pyiceberg_planutil.manifests.finding import FileFinder, ManifestRange, Query
 from pyiceberg_planutil.manifests.lists import Manifest, read_manifest_list, summary_count
+from pyiceberg_planutil.manifests.snapshots import operation
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.request import ScanRequest
@@ -92,8 +93,8 @@ def checked_branch(table: Table, branch: str | None) -> str:
 class ScanPlanner:
     """A request and its settings, checked once. The scan tells where to look; a stream names its own manifests."""
 
-    plan_type = ScanPlan
-    reader_type = TaskReader
+    plan_type: type[ScanPlan] = ScanPlan
+    reader_type: type[TaskReader] = TaskReader
 
     def __init__(
         self, scan: BaseScan, request: ScanRequest, arguments: SplitSettings, cache: EntryCache = SCAN_CACHE
@@ -101,7 +102,7 @@ class ScanPlanner:
         self._scan = scan
         self.request = request
         self.settings = resolve(arguments, scan.options, scan.table_metadata.properties)
-        self.table = TableView(request.metadata, request.schema, request.io)
+        self.table = TableView.of(request)
         self._reader = self.reader_type(request)
         name = ".".join(getattr(scan, "table_identifier", None) or ())
         self._table_name = redact(name.removeprefix("static-table."), {}) or None  # a static table's is its location
@@ -160,7 +161,7 @@ class ScanPlanner:
         after, last = snapshot_range(scan)
         line = self.table.ancestry(last, after)
         written = WrittenManifests(self.table, line)
-        appends = (s for s in line if s.summary is not None and s.summary.operation == Operation.APPEND)
+        appends = (snapshot for snapshot in line if operation(snapshot) == Operation.APPEND)
         ranges = [ManifestRange(manifest, added_only=True) for snapshot in appends for manifest in written.by(snapshot)]
         return self.plan_manifests(ranges, (), last, started)
 

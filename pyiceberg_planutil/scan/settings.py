@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypedDict, get_args
 
-from pyiceberg.partitioning import PartitionField, PartitionSpec
+from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.transforms import VoidTransform
 
 from pyiceberg_planutil.arguments import byte_count, whole_number
 from pyiceberg_planutil.core.planning import DEFAULT_LOOKBACK, DEFAULT_OPEN_FILE_COST, DEFAULT_SPLIT_SIZE, Rules, Weigh
 from pyiceberg_planutil.errors import argument
+from pyiceberg_planutil.manifests.table import partition_field_identity
 
 Origin = Literal["argument", "scan option", "table property", "default"]
 
@@ -111,14 +112,10 @@ class Grouping:
 
     def __call__(self, spec: PartitionSpec) -> list[int]:
         """Return where a spec's partition values hold the fields."""
-        present = [_meaning(field) for field in spec.fields]
+        present = [partition_field_identity(field) for field in spec.fields]
         for field in self._fields:
-            if _meaning(field) not in present:
+            if partition_field_identity(field) not in present:
                 raise ValueError(
                     f"Cannot group by {field.name!r}: some files have partition spec {spec.spec_id}, which lacks it"
                 )
-        return [present.index(_meaning(field)) for field in self._fields]
-
-
-def _meaning(field: PartitionField) -> tuple[int, str]:
-    return field.source_id, str(field.transform)
+        return [present.index(partition_field_identity(field)) for field in self._fields]
