@@ -9,6 +9,7 @@ from pyspark.sql import SparkSession
 
 CATALOG = "lake"
 _BUNDLED_JAR = "iceberg-spark-runtime-3.5_2.12-1.10.2.jar"
+_POSTGRES_DRIVER = "/usr/share/java/postgresql.jar"  # where Debian puts it
 
 
 def iceberg_jar() -> Path:
@@ -33,7 +34,7 @@ def start_spark(warehouse: Path, cores: int = 2, settings: Mapping[str, str] | N
         "spark.master": f"local[{cores}]",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.host": "127.0.0.1",
-        "spark.driver.extraClassPath": str(iceberg_jar()),
+        "spark.driver.extraClassPath": os.pathsep.join([str(iceberg_jar()), _POSTGRES_DRIVER]),
         "spark.driver.defaultJavaOptions": "-Duser.timezone=UTC",
         "spark.driver.memory": "2g",
         "spark.log.level": "ERROR",
