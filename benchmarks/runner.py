@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from math import inf
+from pathlib import Path
 from statistics import median
 
 from benchmarks import memory, tables
@@ -18,11 +19,13 @@ from benchmarks.environment import NEWEST_PYARROW
 from benchmarks.model import Case, Outcome
 from benchmarks.sides import SIDES
 from benchmarks.tables import s3
+from benchmarks.tables.recipes import with_base
 
 TIME_LIMIT = 90  # In seconds, like the next two.
 HOPELESS_LIMIT = 15
 PATIENCE = 9
 USUAL_REPEATS = 3
+_PROJECT = Path(__file__).parents[1]
 
 
 def command(case: Case, side: str) -> list[str]:
@@ -31,7 +34,8 @@ def command(case: Case, side: str) -> list[str]:
 
 
 def run_case(case: Case, sides: Iterable[str], repeats: int | None) -> dict[str, Outcome]:
-    tables.load_into_page_cache(case.table)
+    for name in with_base(case.table):
+        tables.load_into_page_cache(name)
     with s3.serving(case.table) if tables.on_s3(case.table) else nullcontext() as server:
         options = ["--server", server] if server else []
         return {side: _repeat(case, side, options, repeats) for side in sides}
@@ -56,7 +60,7 @@ def _repeat(case: Case, side: str, options: list[str], repeats: int | None) -> O
 
 def _run(arguments: list[str], time_limit: float) -> Outcome:
     with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(arguments, stdout=log, stderr=log, cwd=tables.ROOT.parent, start_new_session=True)
+        process = subprocess.Popen(arguments, stdout=log, stderr=log, cwd=_PROJECT, start_new_session=True)
         try:
             process.wait(time_limit)
         except subprocess.TimeoutExpired:

@@ -3,12 +3,24 @@
 import random
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2] / ".bench"
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.typedef import IcebergBaseModel
+
+ROOT = Path(__file__).parents[2].joinpath(".bench").resolve()
 
 
 def location(name: str) -> str:
     """The location of the table's metadata file."""
     return (ROOT / name / "complete").read_text()
+
+
+def write_copy(metadata: TableMetadata, folder: Path, **changes: object) -> str:
+    """Make a table in `folder` that names another's files and writes new ones there. Hadoop's catalog can load it."""
+    path = folder / "metadata" / "v1.metadata.json"
+    path.parent.mkdir(parents=True)
+    copy = metadata.model_copy(update={"location": folder.as_uri(), "metadata_log": [], **changes})
+    path.write_text(IcebergBaseModel.model_dump_json(copy))  # pyiceberg's own method refuses format v3
+    return path.as_uri()
 
 
 def load_into_page_cache(name: str) -> None:

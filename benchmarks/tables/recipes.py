@@ -4,7 +4,9 @@ import random
 import shutil
 
 from benchmarks.tables import ROOT, on_s3, rows
+from benchmarks.tables.by_spark import DELETE, DELETE_A_TENTH, MERGE, UPDATE, Changed, Loaded
 from benchmarks.tables.changed import Updated, WithSmallAppend
+from benchmarks.tables.histories import Rewrites, Upserts
 from benchmarks.tables.linked import Linked
 from benchmarks.tables.orders import Orders
 from benchmarks.tables.phantom import MIB, Phantom
@@ -64,14 +66,43 @@ RECIPES = {
     "1gb-updated": Updated(1, 42_000_000, 1, "copy"),
     "2k-files-append": WithSmallAppend(Phantom(1, 2000)),
     "200k-files-append": WithSmallAppend(Phantom(40, 5000)),
+    "spark-10m": Loaded(10),
+    "spark-10m-parts": Loaded(10, partitioned=True),
+    "spark-10m-v3": Loaded(10, version=3),
+    "spark-3k-files": Loaded(6, file_bytes=100_000),
+    "spark-update": Changed("spark-10m", UPDATE, "copy-on-write"),
+    "spark-delete": Changed("spark-10m", DELETE, "copy-on-write"),
+    "spark-merge": Changed("spark-10m", MERGE, "copy-on-write"),
+    "spark-update-parts": Changed("spark-10m-parts", UPDATE, "copy-on-write"),
+    "spark-merge-parts": Changed("spark-10m-parts", MERGE, "copy-on-write"),
+    "spark-update-position": Changed("spark-10m", UPDATE, "merge-on-read"),
+    "spark-merge-position-parts": Changed("spark-10m-parts", MERGE, "merge-on-read"),
+    "spark-update-vector": Changed("spark-10m-v3", UPDATE, "merge-on-read"),
+    "spark-delete-position": Changed("spark-10m", DELETE_A_TENTH, "merge-on-read"),
+    "spark-delete-vector": Changed("spark-10m-v3", DELETE_A_TENTH, "merge-on-read"),
+    "10m-upserts": Upserts(10, 1_000_000, commits=20, keys_each=10_000),
+    "100-upserts": Upserts(1, 10_000, commits=100, keys_each=20),
+    "300-upserts": Upserts(1, 10_000, commits=300, keys_each=20),
+    "2k-rewrites": Rewrites(20, commits=2000),
     "orders-4": Orders(4),
     "orders-200": Orders(200),
     "orders-2k": Orders(2000),
 }
 
 
+def with_base(name: str) -> list[str]:
+    """The tables in whose folders a table's files lie."""
+    recipe = RECIPES[name]
+    return [recipe.base, name] if isinstance(recipe, Changed) else [name]
+
+
 def generate(name: str) -> None:
     """Write the table, unless it is there."""
+    for needed in with_base(name):
+        _generate(needed)
+
+
+def _generate(name: str) -> None:
     folder = ROOT / name
     if not (folder / "complete").exists():
         print(f"Generating {folder}", flush=True)
