@@ -41,9 +41,6 @@ class Projection:
         """The ids of the fields that may take a file's `Constants`."""
         self._getters = self._struct_getters(root, fields)
         self.top_level = [child for child in root.children if any(c.leaf in self.leaves for c in child.leaves())]
-        flat_ids = [column.field_id if column.kind == "primitive" else None for column in self.top_level]
-        self.is_in_place = flat_ids == [field.field_id for field in fields]
-        """Whether the file has just these fields, in order, so that at most their names and types can differ."""
         texts = {leaf for leaf, (_, wanted) in self.leaves.items() if isinstance(wanted, StringType | BinaryType)}
         self.top_level_text = [column for column in self.top_level if column.leaf in texts]
         fixed = {

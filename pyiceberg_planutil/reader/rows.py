@@ -61,8 +61,6 @@ class Conversion:
     def _convert(self, raw: pa.RecordBatch, extra: list[pa.Array]) -> pa.RecordBatch:
         if not (schema := self._selection.arrow_schema):
             return without_columns(len(raw))
-        if self._selected.is_in_place and not extra and raw.schema.equals(schema):
-            return pa.RecordBatch.from_struct_array(raw.to_struct_array().view(self._selection.row_type))
         return pa.record_batch(self._selected.apply(raw, self._constants) + extra, schema=schema)
 
 

@@ -70,11 +70,7 @@ class Selection:
 
     @cached_property
     def arrow_schema(self) -> pa.Schema:
-        return pa.schema(self.row_type)
-
-    @cached_property
-    def row_type(self) -> pa.StructType:
-        return schema_to_pyarrow(StructType(*self.fields, *self.metadata_fields), include_field_ids=False)
+        return pa.schema(schema_to_pyarrow(StructType(*self.fields, *self.metadata_fields), include_field_ids=False))
 
     @cached_property
     def filter_keys(self) -> Keys:
