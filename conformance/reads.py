@@ -20,7 +20,7 @@ class Read:
 
     @property
     def has_metadata_columns(self) -> bool:
-        return not {"_file", "_pos"}.isdisjoint(self.columns)
+        return not {"_file", "_pos", "_row_id", "_last_updated_sequence_number"}.isdisjoint(self.columns)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from conformance.tables import (  # noqa: F401
     layouts,
     partitions,
     position_deletes,
+    row_lineage,
     schema_evolution,
     types,
 )

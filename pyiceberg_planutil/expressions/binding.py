@@ -33,6 +33,7 @@ _OPERATORS: dict[Any, Op] = {
     ex.NotStartsWith: Op.NOT_STARTS_WITH,
 }
 _EXPRESSIONS = {op: kind for kind, op in _OPERATORS.items()}
+_METADATA_NAMES = ("_file", "_pos", "_row_id", "_last_updated_sequence_number")
 
 
 def parse(row_filter: str | BooleanExpression) -> BooleanExpression:
@@ -65,6 +66,10 @@ def bind(expression: BooleanExpression, schema: Schema, case_sensitive: bool = T
             return EVERYTHING if isinstance(node, ex.AlwaysTrue) != negated else NOTHING
         if not isinstance(node, ex.UnboundPredicate) or not isinstance(node.term, ex.Reference):
             raise TypeError(f"row_filter must be a string or an unbound pyiceberg expression: {node!r}")
+        if node.term.name in _METADATA_NAMES and node.term.name not in schema.column_names:
+            raise ValueError(
+                f"A scan's filter cannot use the metadata column {node.term.name}: select it, and filter the result"
+            )
         field = find_field(node.term.name)
         if field.field_id not in columns:
             raise ValueError(f"A filter cannot look inside a list or a map: {node.term.name}")

@@ -20,7 +20,7 @@ from pyiceberg_planutil.expressions.binding import compare, is_nan, is_null, neg
 from pyiceberg_planutil.expressions.literals import neighbours
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, NOTHING, Filter, Op, Predicate, all_of, any_of
 from pyiceberg_planutil.expressions.values import FLOAT_TYPES
-from pyiceberg_planutil.reader.selection import FILE_COLUMN, POSITION_COLUMN
+from pyiceberg_planutil.reader.selection import METADATA_COLUMNS
 
 MIRRORED = {Op.EQ: Op.EQ, Op.NE: Op.NE, Op.LT: Op.GT, Op.LE: Op.GE, Op.GT: Op.LT, Op.GE: Op.LE}
 """What each comparison becomes when its sides change places."""
@@ -60,7 +60,7 @@ class Column(NamedTuple):
 
     @classmethod
     def of(cls, parent: Schema | StructType, name: object) -> "Column | None":
-        named = (field for field in parent.fields if field.name == name and field not in (FILE_COLUMN, POSITION_COLUMN))
+        named = (field for field in parent.fields if field.name == name and field not in METADATA_COLUMNS)
         return next(map(cls, named), None)
 
     def child(self, name: object) -> "Column | None":

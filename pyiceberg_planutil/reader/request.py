@@ -15,9 +15,10 @@ from pyiceberg_planutil.expressions.binding import bind
 from pyiceberg_planutil.expressions.columns import FieldFinder
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter, all_of
 from pyiceberg_planutil.io.storage import without_catalog_access
-from pyiceberg_planutil.reader.selection import FILE_COLUMN, POSITION_COLUMN
+from pyiceberg_planutil.reader.selection import LINEAGE_COLUMNS, METADATA_COLUMNS
 
 _NEWEST_FORMAT_VERSION = 3
+_FIRST_VERSION_WITH_LINEAGE = 3
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,6 +31,13 @@ class ScanRequest:
     row_filter: Filter
     limit: int | None
     case_sensitive: bool
+
+    def __post_init__(self) -> None:
+        version = self.metadata.format_version
+        if version < _FIRST_VERSION_WITH_LINEAGE:
+            for field in LINEAGE_COLUMNS:
+                if field in self.selected.fields:
+                    raise ValueError(f"{field.name} needs a table of format version 3: this one has version {version}")
 
     @classmethod
     def of(cls, scan: BaseScan) -> "ScanRequest":
@@ -67,13 +75,16 @@ class ScanRequest:
 
 
 def select(schema: Schema, names: Sequence[str], case_sensitive: bool) -> Schema:
-    """Return the named columns in the table's order, and then any of `_file` and `_pos`."""
+    """Return the named columns in the table's order, and then the named metadata columns."""
     if isinstance(names, str):
         names = (names,)
     fold = str if case_sensitive else str.lower
-    own_names, asked = {fold(field.name) for field in schema.fields}, set(map(fold, names))
-    extra = [field for field in (FILE_COLUMN, POSITION_COLUMN) if field.name in asked - own_names]
-    columns = [name for name in names if name != "*" and fold(name) not in {field.name for field in extra}]
-    field_ids = {field.field_id for field in map(FieldFinder(schema, case_sensitive), columns)}
-    selected = schema if "*" in names else prune_columns(schema, field_ids) if field_ids else Schema()
-    return Schema(*selected.fields, *extra) if extra else selected
+    foreign_names = set(map(fold, names)) - {fold(field.name) for field in schema.fields}
+    metadata = {field.name: field for field in METADATA_COLUMNS if field.name in foreign_names}
+    find_field = FieldFinder(schema, case_sensitive)
+    field_ids = {find_field(name).field_id for name in names if name != "*" and fold(name) not in metadata}
+    if "*" in names:
+        selected = schema
+    else:
+        selected = prune_columns(schema, field_ids) if field_ids else Schema()
+    return Schema(*selected.fields, *metadata.values()) if metadata else selected

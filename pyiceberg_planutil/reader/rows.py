@@ -16,10 +16,11 @@ from pyiceberg_planutil.expressions.rows import matches
 from pyiceberg_planutil.io.casts import contains
 from pyiceberg_planutil.io.faults import naming_file
 from pyiceberg_planutil.reader.batches import concatenated, fullness, small_runs, without_columns
+from pyiceberg_planutil.reader.lineage import NO_LINEAGE, Lineage
 from pyiceberg_planutil.reader.opening import FileSchema
 from pyiceberg_planutil.reader.positions import live_rows
 from pyiceberg_planutil.reader.projection import Constants
-from pyiceberg_planutil.reader.selection import POSITION_COLUMN, Selection
+from pyiceberg_planutil.reader.selection import FILE_COLUMN, LINEAGE_COLUMNS, POSITION_COLUMN, Selection
 
 
 class Conversion:
@@ -30,7 +31,7 @@ class Conversion:
         self._schema = schema
         self._constants = constants
         self._must_filter = must_filter
-        self._selected = schema.projection("selected", selection.fields)
+        self._selected = schema.projection("selected", selection.stored_fields)
         self.needed = schema.projection("filtered", selection.filtered_fields) if must_filter else self._selected
         """The columns to decode."""
         filling = {field_id: value for field_id, value in constants.items() if field_id in self.needed.filled}
@@ -46,22 +47,30 @@ class Conversion:
     def rows(self, parts: Sequence["Decoded"]) -> pa.RecordBatch | None:
         """Return what is left of some batches, if anything is."""
         raw = concatenated([part.batch for part in parts])
-        extra = [pa.concat_arrays([p.metadata(field) for p in parts]) for field in self._selection.metadata_fields]
+        metadata = [
+            pa.concat_arrays([part.metadata(field) for part in parts]) for field in self._selection.metadata_fields
+        ]
         keep = live_rows([(part.deleted, part.positions) for part in parts])
         if self._must_filter:
             keep = self.matches(raw) if keep is None else pc.and_(keep, self.matches(raw))
         if keep is None or not keep.false_count:
-            return self._convert(raw, extra)
+            return self._convert(raw, metadata)
         if not keep.true_count:
             return None
         if has_views(raw.schema):
-            return _filtered(self._convert(raw, extra), keep)
-        return self._convert(_filtered(raw, keep), [column.filter(keep) for column in extra])
+            return _filtered(self._convert(raw, metadata), keep)
+        return self._convert(_filtered(raw, keep), [column.filter(keep) for column in metadata])
 
-    def _convert(self, raw: pa.RecordBatch, extra: list[pa.Array]) -> pa.RecordBatch:
-        if not (schema := self._selection.arrow_schema):
+    def _convert(self, raw: pa.RecordBatch, metadata: list[pa.Array]) -> pa.RecordBatch:
+        selection = self._selection
+        if not selection.arrow_schema:
             return without_columns(len(raw))
-        return pa.record_batch(self._selected.apply(raw, self._constants) + extra, schema=schema)
+        columns = self._selected.apply(raw, self._constants)
+        own_count = len(selection.fields)
+        columns, stored_lineage = columns[:own_count], iter(columns[own_count:])
+        for field, values in zip(selection.metadata_fields, metadata, strict=True):
+            columns.append(pc.coalesce(next(stored_lineage), values) if field in LINEAGE_COLUMNS else values)
+        return pa.record_batch(columns, schema=selection.arrow_schema)
 
 
 class Decoded(NamedTuple):
@@ -72,11 +81,15 @@ class Decoded(NamedTuple):
     deleted: BitMap64 | None
     conversion: Conversion
     naming_errors: naming_file
+    lineage: Lineage = NO_LINEAGE
 
     def metadata(self, field: NestedField) -> pa.Array:
+        """Return a metadata column. Of a lineage column, these are the values that take the place of nulls."""
         if field == POSITION_COLUMN:
             return pa.arange(self.positions.start, self.positions.stop)
-        return pa.repeat(pa.scalar(self.naming_errors.path, pa.large_string()), len(self.batch))
+        if field == FILE_COLUMN:
+            return pa.repeat(pa.scalar(self.naming_errors.path, pa.large_string()), len(self.batch))
+        return self.lineage.inherited(field, self.positions)
 
 
 def alike_runs(decoded: Iterable[Decoded], columns: int) -> Iterator[Sequence[Decoded]]:

@@ -18,8 +18,14 @@ from pyiceberg_planutil.io.casts import storage
 
 FILE_COLUMN = NestedField(2147483646, "_file", StringType(), required=True)
 POSITION_COLUMN = NestedField(2147483645, "_pos", LongType(), required=True)
+ROW_ID_COLUMN = NestedField(2147483540, "_row_id", LongType())
+LAST_UPDATED_COLUMN = NestedField(2147483539, "_last_updated_sequence_number", LongType())
+LINEAGE_COLUMNS = (ROW_ID_COLUMN, LAST_UPDATED_COLUMN)
+METADATA_COLUMNS = (FILE_COLUMN, POSITION_COLUMN, *LINEAGE_COLUMNS)
+"""The columns that can be selected by name, in the order in which they follow a table's own."""
+
 _FIRST_RESERVED_ID = 2147483448
-_METADATA_IDS = (FILE_COLUMN.field_id, POSITION_COLUMN.field_id)
+_METADATA_IDS = {field.field_id for field in METADATA_COLUMNS}
 
 
 class Keys:
@@ -73,12 +79,25 @@ class Selection:
         return pa.schema(schema_to_pyarrow(StructType(*self.fields, *self.metadata_fields), include_field_ids=False))
 
     @cached_property
+    def lineage_fields(self) -> Sequence[NestedField]:
+        return [field for field in self.metadata_fields if field in LINEAGE_COLUMNS]
+
+    @cached_property
+    def stored_fields(self) -> Sequence[NestedField]:
+        """The selected fields that a data file may hold."""
+        return [*self.fields, *self.lineage_fields]
+
+    @cached_property
+    def needs_positions(self) -> bool:
+        return POSITION_COLUMN in self.metadata_fields or ROW_ID_COLUMN in self.metadata_fields
+
+    @cached_property
     def filter_keys(self) -> Keys:
         return self.keys(filtered_fields(self.row_filter))
 
     @cached_property
     def filtered_fields(self) -> Sequence[NestedField]:
-        return [*self.fields, *self.filter_keys.fields]
+        return [*self.stored_fields, *self.filter_keys.fields]
 
     def keys(self, field_ids: Iterable[int]) -> Keys:
         field_ids = tuple(field_ids)

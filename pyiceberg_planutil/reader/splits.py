@@ -20,11 +20,12 @@ from pyiceberg_planutil.expressions.statistics import may_match
 from pyiceberg_planutil.reader.batches import joined
 from pyiceberg_planutil.reader.equality import forgotten_columns, is_by_equality, key_table, matching_rows
 from pyiceberg_planutil.reader.formats.base import FileRange, owned_range
+from pyiceberg_planutil.reader.lineage import Lineage
 from pyiceberg_planutil.reader.opening import SMALL_FILE, Opened, TableFiles
 from pyiceberg_planutil.reader.positions import deleted_positions, load_small_delete_files, to_bitmap
 from pyiceberg_planutil.reader.projection import Constants
 from pyiceberg_planutil.reader.rows import Conversion, Decoded, alike_runs, converted
-from pyiceberg_planutil.reader.selection import POSITION_COLUMN, Keys, Selection
+from pyiceberg_planutil.reader.selection import Keys, Selection
 
 _KEY_CHUNK_BYTES = 64 * MIB
 _GROUP_BYTES = 2 * MIB
@@ -71,7 +72,7 @@ def _room_in_a_group(split_and_task: tuple[FileSplit, FileScanTask]) -> int:
 
 
 def _request(files: TableFiles, selection: Selection, split: FileSplit, task: FileScanTask) -> FileRange:
-    numbered = POSITION_COLUMN in selection.metadata_fields or not all(map(is_by_equality, task.delete_files))
+    numbered = selection.needs_positions or not all(map(is_by_equality, task.delete_files))
     owned, positions = owned_range(task.file, split.start, split.length), positions_of(task)
     return FileRange(task.file, owned, files.identity(task.file), numbered or positions != EVERY_POSITION, positions)
 
@@ -103,6 +104,7 @@ class SplitRead:
         self._selection = selection
         self._source, self._schema = opened
         self._task = task
+        self._lineage = Lineage.of(task.file, selection.lineage_fields)
         with self._source.file.naming_errors:
             self._constants = self._file_constants()
             self._sections, self._must_filter, self._end = self._sections_to_read(probes)
@@ -124,7 +126,7 @@ class SplitRead:
                     rows = (
                         batch if len(positions) == len(batch) else batch.slice(positions.start - start, len(positions))
                     )
-                    yield Decoded(rows, positions, self._deleted, conversion, naming)
+                    yield Decoded(rows, positions, self._deleted, conversion, naming, self._lineage)
                 if start + len(batch) >= min(wanted.stop, self._end):
                     return
 
@@ -185,7 +187,8 @@ class SplitRead:
                     yield to_bitmap(positions.take(matched))
 
     def _reads_more_than(self, leaves: Mapping[int, Any]) -> bool:
-        return not self._schema.projection("selected", self._selection.fields).leaves.keys() <= leaves.keys()
+        selected = self._schema.projection("selected", self._selection.stored_fields)
+        return any(leaf not in leaves for leaf in selected.leaves)
 
 
 def _chunks(batches: Iterator[tuple[int, pa.RecordBatch]]) -> Iterator[tuple[tuple[int, pa.RecordBatch], ...]]:

@@ -1,0 +1,45 @@
+"""Row lineage: the values that a row inherits where its data file stores none."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyiceberg.manifest import DataFile
+from pyiceberg.types import NestedField
+
+from pyiceberg_planutil.core.files import data_sequence_number, v3_field
+from pyiceberg_planutil.errors import UnsupportedError
+from pyiceberg_planutil.reader.selection import LAST_UPDATED_COLUMN, ROW_ID_COLUMN
+
+
+class Lineage(NamedTuple):
+    """What the rows of one data file inherit. In a snapshot from before format v3 they inherit nothing, as in Java."""
+
+    first_row_id: int | None = None
+    sequence_number: int | None = None
+
+    @classmethod
+    def of(cls, file: DataFile, wanted: Collection[NestedField]) -> "Lineage":
+        """Return a file's lineage, or raise if whoever planned it left out what the `wanted` columns need."""
+        if not wanted:
+            return NO_LINEAGE
+        first_row_id, sequence_number = v3_field(file, "first_row_id"), data_sequence_number(file)
+        # Only our own planner gives a sequence number, so only with one does a null first_row_id mean "no row ids".
+        if sequence_number is None and (first_row_id is None or LAST_UPDATED_COLUMN in wanted):
+            raise UnsupportedError(
+                f"Cannot read {' and '.join(field.name for field in wanted)}: the task for {file.file_path} does not"
+                " say what its rows inherit. pyiceberg's plan_files() and a catalog's scan planning leave that out."
+                " Use plan_scan(scan), with scan-planning-mode=client on a REST catalog."
+            )
+        return NO_LINEAGE if first_row_id is None else cls(first_row_id, sequence_number)
+
+    def inherited(self, field: NestedField, positions: range) -> pa.Array:
+        """Return a lineage column for the rows at some positions."""
+        if self.first_row_id is None:
+            return pa.nulls(len(positions), pa.int64())
+        if field.field_id == ROW_ID_COLUMN.field_id:
+            return pa.arange(self.first_row_id + positions.start, self.first_row_id + positions.stop)
+        return pa.repeat(pa.scalar(self.sequence_number, pa.int64()), len(positions))
+
+
+NO_LINEAGE = Lineage()
