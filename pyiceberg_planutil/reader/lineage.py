@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyiceberg.manifest import DataFile
 from pyiceberg.types import NestedField
 
@@ -33,12 +34,10 @@ class Lineage(NamedTuple):
             )
         return NO_LINEAGE if first_row_id is None else cls(first_row_id, sequence_number)
 
-    def inherited(self, field: NestedField, positions: range) -> pa.Array:
+    def inherited(self, field: NestedField, positions: pa.Array) -> pa.Array:
         """Return a lineage column for the rows at some positions."""
-        if self.first_row_id is None:
-            return pa.nulls(len(positions), pa.int64())
-        if field.field_id == ROW_ID_COLUMN.field_id:
-            return pa.arange(self.first_row_id + positions.start, self.first_row_id + positions.stop)
+        if field == ROW_ID_COLUMN:
+            return pc.add(positions, pa.scalar(self.first_row_id, pa.int64()))
         return pa.repeat(pa.scalar(self.sequence_number, pa.int64()), len(positions))
 
 

@@ -45,32 +45,45 @@ class Conversion:
         return matches(self._selection.row_filter, columns.__getitem__, len(raw))
 
     def rows(self, parts: Sequence["Decoded"]) -> pa.RecordBatch | None:
-        """Return what is left of some batches, if anything is."""
+        """Return the live, matching rows of some batches, or None if there are none."""
         raw = concatenated([part.batch for part in parts])
-        metadata = [
-            pa.concat_arrays([part.metadata(field) for part in parts]) for field in self._selection.metadata_fields
-        ]
+        keep = self._rows_to_keep(raw, parts)
+        if keep is not None and not keep.true_count:
+            return None
+        if not self._selection.arrow_schema:
+            return without_columns(len(raw) if keep is None else keep.true_count)
+        columns = self._stored_columns(raw, keep)
+        if self._selection.metadata_fields:
+            columns = self._with_metadata(columns, parts, keep)
+        return pa.record_batch(columns, schema=self._selection.arrow_schema)
+
+    def _rows_to_keep(self, raw: pa.RecordBatch, parts: Sequence["Decoded"]) -> pa.Array | None:
+        """Return a mask of the live, matching rows, or None if all are."""
         keep = live_rows([(part.deleted, part.positions) for part in parts])
         if self._must_filter:
             keep = self.matches(raw) if keep is None else pc.and_(keep, self.matches(raw))
-        if keep is None or not keep.false_count:
-            return self._convert(raw, metadata)
-        if not keep.true_count:
-            return None
-        if has_views(raw.schema):
-            return _filtered(self._convert(raw, metadata), keep)
-        return self._convert(_filtered(raw, keep), [column.filter(keep) for column in metadata])
+        return keep if keep is not None and keep.false_count else None
 
-    def _convert(self, raw: pa.RecordBatch, metadata: list[pa.Array]) -> pa.RecordBatch:
-        selection = self._selection
-        if not selection.arrow_schema:
-            return without_columns(len(raw))
-        columns = self._selected.apply(raw, self._constants)
-        own_count = len(selection.fields)
-        columns, stored_lineage = columns[:own_count], iter(columns[own_count:])
-        for field, values in zip(selection.metadata_fields, metadata, strict=True):
+    def _stored_columns(self, raw: pa.RecordBatch, keep: pa.Array | None) -> list[pa.Array]:
+        if keep is None:
+            return self._selected.apply(raw, self._constants)
+        if has_views(raw.schema):
+            return [column.filter(keep) for column in self._selected.apply(raw, self._constants)]
+        kept = raw.filter(keep) if raw.num_columns else without_columns(keep.true_count)
+        return self._selected.apply(kept, self._constants)
+
+    def _with_metadata(
+        self, stored: list[pa.Array], parts: Sequence["Decoded"], keep: pa.Array | None
+    ) -> list[pa.Array]:
+        """Return the table's own columns, and then the metadata columns. A stored lineage value comes first."""
+        own_count = len(self._selection.fields)
+        columns, stored_lineage = stored[:own_count], iter(stored[own_count:])
+        kept = list(_kept_positions(parts, keep))
+        for field in self._selection.metadata_fields:
+            pieces = [part.metadata(field, positions) for part, positions in kept]
+            values = pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
             columns.append(pc.coalesce(next(stored_lineage), values) if field in LINEAGE_COLUMNS else values)
-        return pa.record_batch(columns, schema=selection.arrow_schema)
+        return columns
 
 
 class Decoded(NamedTuple):
@@ -83,13 +96,13 @@ class Decoded(NamedTuple):
     naming_errors: naming_file
     lineage: Lineage = NO_LINEAGE
 
-    def metadata(self, field: NestedField) -> pa.Array:
-        """Return a metadata column. Of a lineage column, these are the values that take the place of nulls."""
+    def metadata(self, field: NestedField, positions: pa.Array) -> pa.Array:
+        """Return a metadata column for the rows at some positions. Of a lineage column, it is what they inherit."""
         if field == POSITION_COLUMN:
-            return pa.arange(self.positions.start, self.positions.stop)
+            return positions
         if field == FILE_COLUMN:
-            return pa.repeat(pa.scalar(self.naming_errors.path, pa.large_string()), len(self.batch))
-        return self.lineage.inherited(field, self.positions)
+            return pa.repeat(pa.scalar(self.naming_errors.path, pa.large_string()), len(positions))
+        return self.lineage.inherited(field, positions)
 
 
 def alike_runs(decoded: Iterable[Decoded], columns: int) -> Iterator[Sequence[Decoded]]:
@@ -120,8 +133,13 @@ def converted(runs: Iterable[Sequence[Decoded]]) -> Iterator[pa.RecordBatch]:
             yield rows
 
 
-def _filtered(batch: pa.RecordBatch, keep: pa.Array) -> pa.RecordBatch:
-    return batch.filter(keep) if batch.num_columns else without_columns(keep.true_count)
+def _kept_positions(parts: Iterable[Decoded], keep: pa.Array | None) -> Iterator[tuple[Decoded, pa.Array]]:
+    """Yield each part with the positions of its kept rows. `keep` is one mask for the rows of all the parts."""
+    offset = 0
+    for part in parts:
+        positions = pa.arange(part.positions.start, part.positions.stop)
+        yield part, positions if keep is None else positions.filter(keep.slice(offset, len(positions)))
+        offset += len(positions)
 
 
 def has_views(schema: pa.Schema) -> bool:

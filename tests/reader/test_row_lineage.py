@@ -1,5 +1,6 @@
 """`_row_id` and `_last_updated_sequence_number`: stored values first, and inherited ones in place of nulls."""
 
+import json
 import pickle
 
 import duckdb
@@ -8,13 +9,12 @@ import pyarrow as pa
 import pytest
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.schema import Schema
-from pyiceberg.table.update import UpgradeFormatVersionUpdate
 from pyiceberg.types import NestedField
 
 from pyiceberg_planutil import MicroBatchPlanner, TaskReader, UnsupportedError, plan_scan, plan_scan_tasks
 from pyiceberg_planutil.polars import scan_iceberg
 from testbed.tables import ContentFile, Layout, schema_of
-from tests.support.reading import FINE, numbered, read_tasks, rows
+from tests.support.reading import FINE, local, numbered, read_tasks, rows
 
 ROW_ID, LAST_UPDATED = "_row_id", "_last_updated_sequence_number"
 LINEAGE = ("id", ROW_ID, LAST_UPDATED)
@@ -71,7 +71,8 @@ def test_small_files_that_are_joined_keep_their_own_lineage(v3):
 
 def test_an_upgraded_table_has_lineage_from_its_next_commit(writer):
     old = writer.append(numbered(2))
-    writer.table.catalog.commit_table(writer.table, (), (UpgradeFormatVersionUpdate(format_version=3),))
+    metadata = local(writer.table.metadata_location)  # pyiceberg cannot upgrade a table to v3
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"format-version": 3, "next-row-id": 0}))
     writer.table.refresh()
     assert lineage(writer.table) == [(0, None, None), (1, None, None)]
 
