@@ -11,6 +11,7 @@ from pyiceberg_planutil.core.files import usable_offsets
 from pyiceberg_planutil.io.storage import OpenFile
 from pyiceberg_planutil.reader.batches import bounded, without_columns
 from pyiceberg_planutil.reader.formats.base import FOOTERS, FileRange, FormatReader, arrow_layout
+from pyiceberg_planutil.reader.formats.orc_trino import with_trinos_times_mended
 from pyiceberg_planutil.reader.layout import FileColumn
 from pyiceberg_planutil.reader.projection import Projection
 
@@ -36,6 +37,7 @@ class OrcFileReader(FormatReader):
         places = self._offsets or [(2 * stripe + 1) * size // (2 * stripes) for stripe in range(stripes)]
         self.sections = [stripe for stripe in range(stripes) if places[stripe] in request.owned]
         self._owns_end = stripes - 1 in self.sections
+        self._is_from_trino = self._orc.writer == "TRINO" or b"trino.writer.version" in self._orc.metadata
         if self._orc.nrows and not stripes:
             raise EOFError(f"it has no stripe for its {self._orc.nrows:,} rows")
 
@@ -61,6 +63,8 @@ class OrcFileReader(FormatReader):
         for stripe in sections:
             batch = self._orc.read_stripe(stripe, columns) if columns else without_columns(self._rows(stripe))
             batch.validate(full=True)  # ORC has no checksums, and Arrow takes its text on trust
+            if self._is_from_trino:
+                batch = with_trinos_times_mended(batch)
             yield from bounded(position, batch)
             position += len(batch)
         if checks_total and position != self._orc.nrows:
