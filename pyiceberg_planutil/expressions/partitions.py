@@ -1,5 +1,6 @@
 """Filters on rows turned into filters on partition values."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -11,7 +12,9 @@ from pyiceberg.utils.decimal import decimal_to_unscaled, unscaled_to_decimal
 
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, AllOf, Filter, Op, Predicate, all_of, any_of
 
-_MINIMUM = {IntegerType(): -(2**31), LongType(): -(2**63)}
+_BITS: dict[IcebergType, tuple[int, ...]] = {IntegerType(): (32,), LongType(): (32, 64)}
+"""The sizes in which a column's values may have been written: a long may have been promoted from an int."""
+_MOST_DIGITS = 38
 
 
 def on_partitions(row_filter: Filter, spec: PartitionSpec) -> Filter:
@@ -35,16 +38,38 @@ def _project(predicate: Predicate, field: PartitionField) -> Filter:
         literals = tuple(set(map(transform.transform(predicate.field_type), literals)))
     except (OverflowError, ValueError):  # a date that Python's calendar does not reach
         op, literals = Op.ANY, ()
-    if (
-        isinstance(transform, TimeTransform)
-        and op in (Op.LE, Op.EQ, Op.IN)
-        and (early := [v for v in literals if v < 0])
-    ):
-        # Before 1970, some writers (old Java, and pyiceberg in a day's last second) put rows one partition late.
-        op, literals = (op, (early[0] + 1,)) if op is Op.LE else (Op.IN, (*literals, *(v + 1 for v in early)))
-    if isinstance(transform, TruncateTransform) and _wraps_around(literals, predicate.field_type):
+    if isinstance(transform, TimeTransform):
+        op, literals = _with_late_partitions(op, literals)
+    if isinstance(transform, TruncateTransform) and any(_is_out_of_range(v, predicate.field_type) for v in literals):
         op, literals = Op.ANY, ()
-    return Predicate(field.field_id, transform.result_type(predicate.field_type), op, literals, predicate.null_passes)
+    result_type = transform.result_type(predicate.field_type)
+    projected = Predicate(field.field_id, result_type, op, literals, predicate.null_passes)
+    if isinstance(transform, TruncateTransform):
+        return any_of([projected, *_wrapped_partitions(projected, transform.width)])
+    return projected
+
+
+def _with_late_partitions(op: Op, literals: tuple[int, ...]) -> tuple[Op, tuple[int, ...]]:
+    """Before 1970, some writers (old Java, and pyiceberg in a day's last second) put rows one partition late."""
+    late = tuple(value + 1 for value in literals if value < 0)
+    if late and op is Op.LE:
+        return op, late
+    if late and op in (Op.EQ, Op.IN):
+        return Op.IN, literals + late
+    return op, literals
+
+
+def _wrapped_partitions(projected: Predicate, width: int) -> Iterator[Predicate]:
+    """Java's truncation of the least integers overflows to a large value. Yield that if they may pass."""
+    for bits in _BITS.get(projected.field_type, ()):
+        least = -(2 ** (bits - 1))
+        truncated = least - least % width
+        if projected.op is Op.LE:
+            passes = truncated <= projected.literals[0]
+        else:
+            passes = projected.op in (Op.EQ, Op.IN) and truncated in projected.literals
+        if passes and truncated < least:
+            yield replace(projected, op=Op.EQ, literals=(truncated + 2**bits,))
 
 
 def _loosen(predicate: Predicate, transform: Any) -> tuple[Op, tuple[Any, ...]]:
@@ -69,12 +94,14 @@ def _loosen(predicate: Predicate, transform: Any) -> tuple[Op, tuple[Any, ...]]:
 def _neighbour(value: Any, step: int) -> Any:
     """Return the next value in one direction, or the value itself if its type has no next one."""
     if isinstance(value, Decimal):
-        return unscaled_to_decimal(decimal_to_unscaled(value) + step, -int(value.as_tuple().exponent))
-    return value + step if isinstance(value, int) and -(2**63) <= value + step < 2**63 else value
+        scale = -int(value.as_tuple().exponent)
+        return unscaled_to_decimal(decimal_to_unscaled(value) + step, scale)
+    has_next = isinstance(value, int) and LongType.min <= value + step <= LongType.max
+    return value + step if has_next else value
 
 
-def _wraps_around(truncated: tuple[Any, ...], field_type: IcebergType) -> bool:
+def _is_out_of_range(truncated: Any, field_type: IcebergType) -> bool:
     """Tell whether truncation left the type's range, where writers disagree on the result."""
-    if field_type in _MINIMUM:
-        return any(value < _MINIMUM[field_type] for value in truncated)  # type: ignore[index]
-    return any(isinstance(value, Decimal) and abs(decimal_to_unscaled(value)) >= 10**38 for value in truncated)
+    if isinstance(field_type, IntegerType | LongType):
+        return bool(truncated < field_type.min)
+    return isinstance(truncated, Decimal) and abs(decimal_to_unscaled(truncated)) >= 10**_MOST_DIGITS

@@ -121,3 +121,16 @@ def test_partition_names_that_avro_cannot_hold(create, name):
     writer = create(schema_of(id="long", **{name: "int"}), partition_by=[name])
     writer.append({"id": [0, 1], name: [5, 6]})
     assert ids(writer.table.scan(row_filter=EqualTo(name, 6))) == [1]
+
+
+@pytest.mark.parametrize(("kind", "bits", "promoted"), [("int", 32, False), ("int", 32, True), ("long", 64, False)])
+def test_the_least_integer_whose_truncation_java_has_wrapped_around(create, kind, bits, promoted):
+    writer = create(schema_of(id=kind), partition_by=[("id", "truncate[10000]")])
+    least = -(2 ** (bits - 1))
+    writer.append(writer.data_file({"id": [least]}, partition=(least - least % 10_000 + 2**bits,)))
+    writer.append({"id": [5]})
+    if promoted:
+        writer.table.update_schema().update_column("id", LongType()).commit()
+    for row_filter in "id < 0", f"id = {least}", f"id IN ({least}, 7)", f"id <= {least + 1}", "NOT id > -20000":
+        assert ids(writer.table.scan(row_filter)) == [least], row_filter
+    assert ids(writer.table.scan("id > 0")) == [5]
