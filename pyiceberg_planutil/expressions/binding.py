@@ -20,7 +20,7 @@ from pyiceberg_planutil.expressions.literals import neighbours, to_literal
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, NOTHING, AllOf, Filter, Op, Predicate, all_of, any_of
 from pyiceberg_planutil.expressions.values import FLOAT_TYPES
 
-_OPERATORS: dict[Any, Op] = {
+OPERATORS: dict[Any, Op] = {
     ex.EqualTo: Op.EQ,
     ex.NotEqualTo: Op.NE,
     ex.LessThan: Op.LT,
@@ -32,7 +32,7 @@ _OPERATORS: dict[Any, Op] = {
     ex.StartsWith: Op.STARTS_WITH,
     ex.NotStartsWith: Op.NOT_STARTS_WITH,
 }
-_EXPRESSIONS = {op: kind for kind, op in _OPERATORS.items()}
+_EXPRESSIONS = {op: kind for kind, op in OPERATORS.items()}
 _METADATA_NAMES = ("_file", "_pos", "_row_id", "_last_updated_sequence_number")
 
 
@@ -150,6 +150,4 @@ def compare(field: NestedField, op: Op, literals: Iterable[Literal[Any]]) -> Pre
 def _predicate(node: Any, field: NestedField) -> Predicate:
     if isinstance(node, ex.IsNaN | ex.NotNaN):
         return is_nan(field) if isinstance(node, ex.IsNaN) else negate(is_nan(field))
-    return compare(
-        field, _OPERATORS[type(node)], node.literals if isinstance(node, ex.SetPredicate) else [node.literal]
-    )
+    return compare(field, OPERATORS[type(node)], node.literals if isinstance(node, ex.SetPredicate) else [node.literal])

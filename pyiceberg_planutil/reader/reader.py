@@ -7,6 +7,7 @@ import pyarrow as pa
 from pyiceberg.table import BaseScan
 
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit, checked_splits
+from pyiceberg_planutil.expressions.rounding import check_pyiceberg_keeps_matches
 from pyiceberg_planutil.io.threads import Unforgetting
 from pyiceberg_planutil.reader.opening import TableFiles
 from pyiceberg_planutil.reader.request import ScanRequest
@@ -29,8 +30,13 @@ class TaskReader:
 
     @classmethod
     def for_scan(cls, scan: BaseScan) -> "TaskReader":
-        """Return a reader that applies a scan's columns, filter and limit to tasks from the pure functions."""
-        return cls(ScanRequest.of(scan))
+        """Return a reader that applies a scan's columns, filter and limit to tasks from the pure functions.
+
+        Those tasks usually come from `scan.plan_files()`, so a filter that pyiceberg takes too narrowly is an error.
+        """
+        request = ScanRequest.of(scan)
+        check_pyiceberg_keeps_matches(scan.row_filter, request.schema, scan.case_sensitive)
+        return cls(request)
 
     @property
     def schema(self) -> pa.Schema:

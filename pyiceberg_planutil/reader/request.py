@@ -15,6 +15,7 @@ from pyiceberg_planutil.expressions.binding import bind
 from pyiceberg_planutil.expressions.columns import FieldFinder
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter, all_of
 from pyiceberg_planutil.io.storage import without_catalog_access
+from pyiceberg_planutil.reader.options import refuse_options_that_choose_rows
 from pyiceberg_planutil.reader.selection import LINEAGE_COLUMNS, METADATA_COLUMNS
 
 _NEWEST_FORMAT_VERSION = 3
@@ -43,6 +44,7 @@ class ScanRequest:
     def of(cls, scan: BaseScan) -> "ScanRequest":
         if not isinstance(scan, BaseScan):
             raise TypeError(f"Expected a pyiceberg scan, such as table.scan(), got {type(scan).__name__}")
+        refuse_options_that_choose_rows(scan.options)
         metadata = scan.table_metadata
         if metadata.format_version > _NEWEST_FORMAT_VERSION:
             raise UnsupportedError(f"Table format version {metadata.format_version} is not supported")
@@ -84,7 +86,6 @@ def select(schema: Schema, names: Sequence[str], case_sensitive: bool) -> Schema
     find_field = FieldFinder(schema, case_sensitive)
     field_ids = {find_field(name).field_id for name in names if name != "*" and fold(name) not in metadata}
     if "*" in names:
-        selected = schema
-    else:
-        selected = prune_columns(schema, field_ids) if field_ids else Schema()
-    return Schema(*selected.fields, *metadata.values()) if metadata else selected
+        return Schema(*schema.fields, *metadata.values()) if metadata else schema
+    own = prune_columns(schema, field_ids) if field_ids else Schema()
+    return Schema(*own.fields, *metadata.values()) if metadata else own

@@ -1,5 +1,6 @@
 """A literal keeps its exact value, and null passes no comparison."""
 
+import re
 from datetime import date, datetime, time, timezone
 from decimal import Decimal
 from uuid import UUID
@@ -8,9 +9,11 @@ import pytest
 from pyiceberg import expressions as ex
 from pyiceberg.types import ListType, LongType
 
-from pyiceberg_planutil import MicroBatchPlanner, plan_scan
+from pyiceberg_planutil import MicroBatchPlanner, TaskReader, plan_changes, plan_scan, plan_scan_tasks
+from pyiceberg_planutil.compaction import plan_compaction
+from pyiceberg_planutil.polars import scan_iceberg
 from testbed.tables import Layout, schema_of
-from tests.support.reading import ids
+from tests.support.reading import ids, read_tasks
 
 INF, NAN = float("inf"), float("nan")
 MOMENTS = [datetime(2024, 1, 2, 23), datetime(2024, 1, 3), datetime(2024, 1, 3, 12)]
@@ -141,3 +144,45 @@ def test_an_unknown_column_gets_the_nearest(create, typed, meant):
 def test_text_that_is_no_filter_gets_an_example(writer):
     with pytest.raises(ValueError, match=r"at character 6.*single quotes"):
         plan_scan(writer.table.scan()).narrow("id = inf")
+
+
+def test_an_in_of_mixed_numbers_gets_the_rule(writer):
+    table, mixed = writer.table, "id IN (1, 2.5)"
+    for function in MicroBatchPlanner, plan_changes, plan_compaction, scan_iceberg:
+        with pytest.raises(ValueError, match="IN must be all quoted, all whole or all with a point"):
+            function(table, row_filter=mixed)
+
+
+def file_for_each(create, kind, values, partitioned=False):
+    writer = create(schema_of(id="long", a=kind), partition_by=["a"] * partitioned)
+    writer.append(*({"id": [number], "a": [value]} for number, value in enumerate(values)))
+    return writer.table
+
+
+def through_pyicebergs_planning(scan):
+    reader = TaskReader.for_scan(scan)
+    return sorted(row["id"] for row in read_tasks(reader, plan_scan_tasks(scan.plan_files())))
+
+
+@pytest.mark.parametrize(
+    ("kind", "row_filter", "instead"),
+    [
+        ("int", "a > 2.6", "a >= 3"),
+        ("int", "NOT (a >= 2.4 OR id < 0)", "a <= 2"),
+        ("date", ex.LessThan("a", datetime(2024, 1, 2, 10)), "a <= '2024-01-02'"),
+        ("double", "NOT a > 1", "(a <= 1 OR a IS NAN)"),
+    ],
+)
+def test_a_filter_that_pyiceberg_narrows_gets_one_that_it_does_not(create, kind, row_filter, instead):
+    table = file_for_each(create, kind, VALUES[kind])
+    with pytest.raises(ValueError, match=re.escape(f"Write {instead}, or use plan_scan")):
+        TaskReader.for_scan(table.scan(row_filter))
+    assert through_pyicebergs_planning(table.scan(instead)) == ids(table.scan(row_filter))
+
+
+def test_filters_that_pyiceberg_only_widens_are_read(create):
+    table = file_for_each(create, "int", [0, 1, 2, 3, 4], partitioned=True)
+    for row_filter in "a > 2.4", "a >= 2.6", "a >= 2.4", "a < 2.6", "a <= 2.6", "a = 2.6", "a < 3000000000":
+        assert through_pyicebergs_planning(table.scan(row_filter)) == ids(table.scan(row_filter)), row_filter
+    with pytest.raises(ValueError, match=r"Leave out 2\.6"):
+        TaskReader.for_scan(table.scan("a != 2.6"))

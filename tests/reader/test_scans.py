@@ -5,7 +5,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from pyiceberg_planutil import plan_scan
+from pyiceberg_planutil import TaskReader, plan_scan
+from pyiceberg_planutil.polars import scan_iceberg
 from testbed.tables import Layout, schema_of
 from tests.support.reading import FINE, ids, local, numbered, read_tasks, rows
 
@@ -140,3 +141,24 @@ def test_the_arrow_stream_is_fresh_each_time(writer):
     assert pa.table(plan) == pa.table(plan) == plan.to_arrow()
     assert pl.DataFrame(plan)["id"].sum() == 10
     assert duckdb.connect().from_arrow(plan).sum("id").fetchall() == [(10,)]
+
+
+@pytest.mark.parametrize(
+    ("option", "way"),
+    [
+        ("snapshot-id", "snapshot_id="),
+        ("SNAPSHOT_ID", "snapshot_id="),
+        ("as-of-timestamp", "snapshot_as_of_timestamp"),
+        ("versionAsOf", "use_ref"),
+        ("branch", "use_ref"),
+        ("start-snapshot-id", "incremental_append_scan"),
+        ("end-timestamp", "plan_changes"),
+    ],
+)
+def test_sparks_options_that_choose_rows_are_refused(writer, option, way):
+    options = {option: "1"}
+    for read in plan_scan, TaskReader.for_scan, scan_iceberg:
+        with pytest.raises(ValueError, match=f"option {option} does not choose rows .*{way}"):
+            read(writer.table.scan(options=options))
+    with pytest.raises(ValueError, match=way):
+        scan_iceberg(writer.table, options=options)
