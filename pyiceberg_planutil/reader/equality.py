@@ -1,6 +1,6 @@
 """Rows deleted by equality: those whose key columns match a row of a delete file. Null matches null."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -47,18 +47,33 @@ def key_table(arrays: Sequence[pa.Array]) -> pa.Table:
 
 def matching_rows(files: TableFiles, deletes: Sequence[DataFile], keys: Keys, rows: pa.Table) -> Iterator[pa.Array]:
     """Yield the numbers of the `rows`, a `key_table`, that some delete files with the same key columns remove."""
-    read = partial(_read_keys, files, keys, rows.schema)
-    loads = {(files.identity(delete), files.name_mapping, keys.signature): partial(read, delete) for delete in deletes}
-    set_sizes = range(_SET_RATIO * len(rows) + 1, DELETES.max_bytes // (2 * _SET_BYTES_A_VALUE * rows.num_columns))
-    joined = []
-    for identity, loaded in zip(loads, DELETES.get_all(loads, threads_for(deletes[0].file_path)), strict=True):
-        if len(loaded.table) in set_sizes:
-            deleted = DELETES.get((identity, "set"), partial(_KeySet, loaded.table)).keys
+    fewest_for_a_set = _SET_RATIO * len(rows) + 1
+    most_for_a_set = DELETES.max_bytes // (2 * _SET_BYTES_A_VALUE * rows.num_columns)
+    to_join = []
+    for delete, table in zip(deletes, deleted_keys(files, deletes, keys, rows.schema), strict=True):
+        if fewest_for_a_set <= len(table) < most_for_a_set:
+            deleted = DELETES.get((_cache_key(files, delete, keys), "set"), partial(_KeySet, table)).keys
             yield pa.array([row for row, key in enumerate(_tuples(rows)) if key in deleted], pa.int64())
         else:
-            joined.append(loaded.table)
-    if joined:
-        yield _semi_join(rows, _within_bounds(pa.concat_tables(joined).combine_chunks(), rows))
+            to_join.append(table)
+    if to_join:
+        all_keys = pa.concat_tables(to_join).combine_chunks()
+        yield semi_join(rows, _within_bounds(all_keys, rows))
+
+
+def deleted_keys(files: TableFiles, deletes: Sequence[DataFile], keys: Keys, key_schema: pa.Schema) -> list[pa.Table]:
+    """Return the `key_table` of each of some delete files with the same key columns."""
+    cache_keys = [_cache_key(files, delete, keys) for delete in deletes]
+    loads = {
+        cache_key: partial(_read_keys, files, keys, key_schema, delete)
+        for cache_key, delete in zip(cache_keys, deletes, strict=True)
+    }
+    loaded = dict(zip(loads, DELETES.get_all(loads, threads_for(deletes[0].file_path)), strict=True))
+    return [loaded[cache_key].table for cache_key in cache_keys]
+
+
+def _cache_key(files: TableFiles, delete: DataFile, keys: Keys) -> Hashable:
+    return files.identity(delete), files.name_mapping, keys.signature
 
 
 def forgotten_columns(files: TableFiles, delete: DataFile, field_ids: Iterable[int]) -> dict[int, ColumnFacts]:
@@ -113,7 +128,8 @@ def _within_bounds(deleted: pa.Table, rows: pa.Table) -> pa.Table:
     return deleted.filter(inside.fill_null(True))
 
 
-def _semi_join(rows: pa.Table, deleted: pa.Table) -> pa.Array:
+def semi_join(rows: pa.Table, deleted: pa.Table) -> pa.Array:
+    """Return the numbers of the `rows` that equal a row of `deleted`. Both are `key_table`s."""
     if not len(deleted):
         return pa.array([], pa.int64())
     for name in rows.column_names:

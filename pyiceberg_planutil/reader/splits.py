@@ -170,21 +170,31 @@ class SplitRead:
 
     def _equal_rows(self, deletes: Iterable[DataFile]) -> Iterator[BitMap64]:
         """Yield the positions of the rows that equality deletes remove."""
-        for field_ids, alike in map_reduce(deletes, lambda d: tuple(sorted(d.equality_ids or ()))).items():
-            if not field_ids:
-                raise UnreadableFileError(alike[0].file_path, "its manifest entry names no equality fields")
-            if forgotten := [field_id for field_id in field_ids if field_id not in self._selection.columns]:
-                keys = Keys(
-                    field_ids, {**self._selection.columns, **forgotten_columns(self._files, alike[0], forgotten)}
-                )
-            else:
-                keys = self._selection.keys(field_ids)
+        for alike, keys, rows, positions in self._key_chunks(deletes, self._sections):
+            for matched in matching_rows(self._files, alike, keys, rows):
+                yield to_bitmap(positions.take(matched))
+
+    def _key_chunks(
+        self, deletes: Iterable[DataFile], sections: Sequence[int]
+    ) -> Iterator[tuple[list[DataFile], Keys, pa.Table, pa.Array]]:
+        """Yield delete files that share their key columns, with those columns of some rows and the rows' positions."""
+        by_key_columns = map_reduce(deletes, lambda delete: tuple(sorted(delete.equality_ids or ())))
+        for field_ids, alike in by_key_columns.items():
+            keys = self._keys_of(alike[0], field_ids)
             projection = self._schema.projection(keys.signature, keys.fields)
-            for chunk in _chunks(self._source.batches(self._sections, projection)):
-                rows = pa.concat_tables(key_table(keys.values(projection.apply(b, self._constants))) for _, b in chunk)
+            for chunk in _chunks(self._source.batches(sections, projection)):
+                projected = (projection.apply(batch, self._constants) for _, batch in chunk)
+                rows = pa.concat_tables(key_table(keys.values(arrays)) for arrays in projected)
                 positions = pa.concat_arrays([pa.arange(start, start + len(batch)) for start, batch in chunk])
-                for matched in matching_rows(self._files, alike, keys, rows):
-                    yield to_bitmap(positions.take(matched))
+                yield alike, keys, rows, positions
+
+    def _keys_of(self, delete: DataFile, field_ids: Sequence[int]) -> Keys:
+        if not field_ids:
+            raise UnreadableFileError(delete.file_path, "its manifest entry names no equality fields")
+        known = self._selection.columns
+        if forgotten := [field_id for field_id in field_ids if field_id not in known]:
+            return Keys(field_ids, {**known, **forgotten_columns(self._files, delete, forgotten)})
+        return self._selection.keys(field_ids)
 
     def _reads_more_than(self, leaves: Mapping[int, Any]) -> bool:
         selected = self._schema.projection("selected", self._selection.stored_fields)
