@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset
@@ -24,6 +25,10 @@ _COMPARISONS = {
     "greater": Op.GT,
     "greater_equal": Op.GE,
 }
+
+
+def register_view(plan: ScanPlan, name: str, connection: duckdb.DuckDBPyConnection) -> None:
+    connection.register(name, PlanDataset(plan))
 
 
 class PlanDataset(pyarrow.dataset.Dataset):  # type: ignore[misc]
