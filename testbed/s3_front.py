@@ -15,6 +15,7 @@ from werkzeug.http import parse_range_header
 from werkzeug.serving import DechunkedInput
 
 _HOP_HEADERS = {"connection", "content-length", "date", "expect", "server", "transfer-encoding"}
+_STATUS_OF = {"SlowDown": 503, "InternalError": 500, "RequestTimeout": 400, "AccessDenied": 403, "reset": 0}
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,14 @@ class _Reply(NamedTuple):
     headers: dict[str, str]
     body: bytes | memoryview
     start: int = 0
+
+
+@dataclass
+class _Fault:
+    kind: str
+    times: int
+    matching: str
+    after: int
 
 
 class Front(ThreadingHTTPServer):
@@ -60,6 +69,8 @@ class Front(ThreadingHTTPServer):
         """Forget the requests so far, and end all faults and latency."""
         self._requests: list[Request] = []
         self._drops: dict[str, int] = {}
+        self._faults: list[_Fault] = []
+        self._expired_keys: set[str] = set()
         self._latency, self._expired = 0.0, False
 
     def take_requests(self) -> list[Request]:
@@ -76,17 +87,53 @@ class Front(ThreadingHTTPServer):
         """Close the connection halfway through the body of the next `times` GETs of `s3://bucket/key`."""
         self._drops[path] = times
 
-    def expire_credentials(self) -> None:
-        """Refuse every request with ExpiredToken. As on AWS, the reply quotes the token, and a HEAD's has no body."""
-        self._expired = True
+    def fail(self, kind: str, times: int, matching: str = "", after: int = 0) -> None:
+        """Fail `times` requests in whose method and URL the pattern `matching` is found, once `after` have passed.
+
+        `kind` is "SlowDown", "InternalError", "RequestTimeout" or "AccessDenied", or "reset" to hang up with no reply.
+        """
+        with self._lock:
+            self._faults.append(_Fault(kind, times, matching, after))
+
+    def end_failures(self) -> None:
+        """Take back what is left of `fail`."""
+        self._faults = []
+
+    def expire_credentials(self, access_key: str | None = None) -> None:
+        """Refuse one key, or all, with ExpiredToken. As on AWS, the reply quotes the token, unless it is a HEAD's."""
+        if access_key is None:
+            self._expired = True
+        else:
+            self._expired_keys.add(access_key)
+
+    def open_uploads(self) -> list[str]:
+        """Give the keys of the multipart uploads that were neither completed nor aborted."""
+        reply = self._forward("GET", "/lake?uploads", {}, b"")
+        return re.findall(r"<Key>(.*?)</Key>", bytes(reply.body).decode())
+
+    def _next_fault(self, request: str) -> str | None:
+        with self._lock:
+            for fault in self._faults:
+                if not fault.times or not re.search(fault.matching, request):
+                    continue
+                if fault.after:
+                    fault.after -= 1
+                    continue
+                fault.times -= 1
+                return fault.kind
+        return None
 
     def _answer(self, method: str, url: str, headers: dict[str, str], body: bytes) -> tuple[_Reply, bool]:
         """Give the reply to a request, and whether to cut it short."""
         time.sleep(self._latency)
         parts = urlsplit(url)
         path = "s3:/" + unquote(parts.path)
-        if self._expired:
+        signer = re.search(r"Credential=([^/]+)", headers.get("authorization", ""))
+        access_key = signer[1] if signer else None
+        if self._expired or access_key in self._expired_keys:
             reply = _expired_token(headers.get("x-amz-security-token", ""))
+        elif kind := self._next_fault(f"{method} {unquote(url)}"):
+            reply = _error(_STATUS_OF[kind], kind, "The request has failed, as the test asked.")
         elif method in {"GET", "HEAD"} and parts.query in {"", "x-id=GetObject"}:
             wanted = headers.pop("range", None)
             reply = _cut(self._object(path, url, headers), wanted)
@@ -95,10 +142,9 @@ class Front(ThreadingHTTPServer):
             if parts.query.startswith("delete"):
                 self._objects.clear()
             self._objects.pop(path, None)
-        signer = re.search(r"Credential=([^/]+)", headers.get("authorization", ""))
         size = 0 if method == "HEAD" else len(reply.body)
         with self._lock:
-            self._requests.append(Request(method, path, reply.status, reply.start, size, signer and signer[1]))
+            self._requests.append(Request(method, path, reply.status, reply.start, size, access_key))
             if drop := method == "GET" and self._drops.get(path, 0) > 0:
                 self._drops[path] -= 1
         return reply, drop
@@ -133,6 +179,9 @@ class _Handler(BaseHTTPRequestHandler):
         chunked = self.headers.get("Transfer-Encoding") == "chunked"
         body = self._read_chunks() if chunked else self.rfile.read(int(self.headers.get("Content-Length", 0)))
         reply, drop = self.server._answer(self.command, self.path, _end_to_end(self.headers), body)
+        if reply.status == _STATUS_OF["reset"]:
+            self.close_connection = True
+            return
         self.send_response(reply.status)
         for header in {**reply.headers, "content-length": str(len(reply.body))}.items():
             self.send_header(*header)

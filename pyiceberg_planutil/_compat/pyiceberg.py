@@ -1,11 +1,15 @@
 """pyiceberg's private names."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from functools import partial
 from itertools import chain
 from operator import attrgetter, itemgetter
+from traceback import walk_tb
 from typing import TYPE_CHECKING, Any, cast
 
+from pyiceberg.catalog import Catalog
+from pyiceberg.io import InputFile, OutputFile
 from pyiceberg.table import DataScan, IncrementalAppendScan, Table, Transaction
 from pyiceberg.table.update import AssertTableUUID
 from pyiceberg.typedef import Identifier, Record
@@ -44,7 +48,7 @@ def rebase(transaction: Transaction) -> None:
 
 def is_unchanged(table: Table) -> bool:
     """Tell whether a SQL catalog still points to the table's metadata file, which spares parsing that again."""
-    if not any(kind.__module__ == "pyiceberg.catalog.sql" for kind in type(table.catalog).__mro__):
+    if not _is_from("pyiceberg.catalog.sql", table.catalog):
         return False
     from pyiceberg.catalog.sql import IcebergTables as Row
 
@@ -53,6 +57,42 @@ def is_unchanged(table: Table) -> bool:
     same = same.filter_by(catalog_name=table.catalog.name, table_namespace=".".join(namespace), table_name=name)
     with cast("SqlCatalog", table.catalog).engine.connect() as connection:
         return connection.scalar(same) == table.metadata_location
+
+
+def with_own_client(catalog: Catalog) -> Catalog:
+    """Return a catalog that this thread can use beside others. Only Hive's client is not safe for threads."""
+    if not _is_from("pyiceberg.catalog.hive", catalog):
+        return catalog
+    own: Any = copy(catalog)
+    own._client = own._create_hive_client(catalog.properties)
+    return cast(Catalog, own)
+
+
+def _is_from(module: str, catalog: Catalog) -> bool:
+    """Tell a catalog's kind without importing its module, which needs an optional package."""
+    return any(kind.__module__ == module for kind in type(catalog).__mro__)
+
+
+def rejected_json(error: Exception) -> str | None:
+    """Return the JSON that pyiceberg was parsing when loading a table failed. Its error tells only a field's place."""
+    for frame, _ in walk_tb(error.__traceback__):
+        module, names = frame.f_globals.get("__name__"), frame.f_locals
+        if module == "pyiceberg.table.metadata" and isinstance(names.get("data"), str):
+            return str(names["data"])
+        if module == "pyiceberg.catalog.rest" and "response" in names:
+            return str(names["response"].text)
+    return None
+
+
+def fsspec_filesystem(file: InputFile | OutputFile) -> Any:
+    """Return the filesystem of a file that `FsspecFileIO` gave, or None for any other."""
+    return getattr(file, "_fs", None)
+
+
+def arrow_filesystem(file: InputFile) -> tuple[Any, str] | None:
+    """Return the filesystem of a file that `PyArrowFileIO` gave, and its path there, or None for any other."""
+    filesystem = getattr(file, "_filesystem", None)
+    return None if filesystem is None else (filesystem, cast(Any, file)._path)
 
 
 def plans_on_server(scan: DataScan) -> bool:
@@ -79,5 +119,5 @@ def call_table_endpoint(
         catalog._refresh_token()
         response = send()
     if not response.ok:
-        raise ConnectionError(f"HTTP {response.status_code}: {response.text[:500]}")
+        raise OSError(f"HTTP {response.status_code}: {response.text[:500]}")
     return response.json()

@@ -10,14 +10,15 @@ import pydantic
 from click import ClickException
 from pyiceberg.catalog import load_catalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError, ValidationError
+from pyiceberg.io import load_file_io
 from pyiceberg.table import StaticTable, Table
 from pyiceberg.utils.config import Config
 
 from pyiceberg_planutil.cli.access import Access
 from pyiceberg_planutil.errors import PlanUtilError
-from pyiceberg_planutil.io.directory import Directory
+from pyiceberg_planutil.io.directory import open_directory
 from pyiceberg_planutil.io.faults import naming_file
-from pyiceberg_planutil.io.retries import Latch
+from pyiceberg_planutil.io.waits import Latch
 
 _METADATA_FILE = re.compile(r".*://.*|.*\.json(\.gz)?")
 _WHAT_TABLE_IS = "TABLE is a name such as db.events, or a file that ends in .metadata.json"
@@ -74,7 +75,7 @@ def _no_hint(folder: str, properties: Mapping[str, Any]) -> str:
     """Name the newest metadata file. Only a catalog knows whether that one was committed, so it is not just taken."""
     names: list[str] = []
     with suppress(PlanUtilError):  # it may be no folder at all
-        names = sorted(Directory(folder, properties, Latch()).names("metadata"))
+        names = sorted(open_directory(folder, load_file_io(dict(properties), folder), Latch()).names("metadata"))
     versions = {int(found[1]): name for name in names if (found := re.fullmatch(r"v?(\d+)\b.*\.metadata\.json", name))}
     if not versions:
         return f"found no metadata/version-hint.text there. {_WHAT_TABLE_IS}"

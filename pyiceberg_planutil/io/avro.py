@@ -5,9 +5,11 @@ import lzma
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from io import BytesIO
 from itertools import islice, repeat
 from typing import Any, BinaryIO, NamedTuple
 
+import fastavro
 import pyarrow as pa
 from deflate import DeflateError, deflate_decompress
 from more_itertools import chunked
@@ -18,6 +20,18 @@ MAGIC = b"Obj\x01"
 SYNC_SIZE = 16
 MAX_BLOCK_BYTES = 1024 * MIB
 _USUAL_BLOCK_BYTES = 72 * KIB
+_MORE_FOLLOWS = 0x80  # the bit that a byte of a varint has unless it is the last
+_HEADER_SCHEMA = fastavro.parse_schema(
+    {
+        "type": "record",
+        "name": "Header",
+        "fields": [
+            {"name": "magic", "type": {"type": "fixed", "name": "Magic", "size": len(MAGIC)}},
+            {"name": "meta", "type": {"type": "map", "values": "bytes"}},
+            {"name": "sync", "type": {"type": "fixed", "name": "Sync", "size": SYNC_SIZE}},
+        ],
+    }
+)
 
 
 class Header(NamedTuple):
@@ -25,27 +39,22 @@ class Header(NamedTuple):
     codec: bytes
     sync: bytes
     size: int
+    metadata: dict[str, bytes]
 
 
 def read_header(data: bytes) -> Header:
     """Parse the header at the start of `data`. `EOFError` means that it runs past the end."""
     if not data.startswith(MAGIC):
         raise ValueError("not an Avro file")
-    metadata = {}
-    count, position = _read_long(data, len(MAGIC))
-    while count:
-        if count < 0:  # the size in bytes follows
-            _, position = _read_long(data, position)
-        for _ in range(abs(count)):
-            key, position = _read_bytes(data, position)
-            metadata[key], position = _read_bytes(data, position)
-        count, position = _read_long(data, position)
-    end = position + SYNC_SIZE
-    if end > len(data):
-        raise EOFError("the Avro header is cut short")
-    if b"avro.schema" not in metadata:
+    stream = BytesIO(data)
+    try:
+        fields: Any = fastavro.schemaless_reader(stream, _HEADER_SCHEMA, None)
+    except (EOFError, IndexError):  # fastavro raises the second inside a number
+        raise EOFError("the Avro header is damaged or cut short") from None
+    metadata = fields["meta"]
+    if "avro.schema" not in metadata:
         raise ValueError("the Avro header has no schema")
-    return Header(metadata[b"avro.schema"], metadata.get(b"avro.codec", b"null"), data[position:end], end)
+    return Header(metadata["avro.schema"], metadata.get("avro.codec", b"null"), fields["sync"], stream.tell(), metadata)
 
 
 class Blocks(NamedTuple):
@@ -61,15 +70,8 @@ class Blocks(NamedTuple):
         """Find the blocks from `position` to the end, and check their framing."""
         counts, starts, stops, end = [], [], [], len(data)
         while position < end:
-            if (
-                position + 2 < end
-                and data[position] == 2
-                and (low := data[position + 1]) & 0x81 == 0x80 > (high := data[position + 2])
-            ):
-                count, size, start = 1, (high << 7 | low & 0x7F) >> 1, position + 3  # quickly: pyiceberg's every block
-            else:
-                count, position = _read_long(data, position)
-                size, start = _read_long(data, position)
+            count, position = _read_long(data, position)
+            size, start = _read_long(data, position)
             stop = start + size
             position = stop + SYNC_SIZE
             if count < 0 or size < 0 or data[stop:position] != sync:
@@ -82,8 +84,9 @@ class Blocks(NamedTuple):
     def inflated(self, codec: bytes) -> Iterator[bytes]:
         """Yield the records, a few blocks' worth at a time, so that they stay in the processor's cache."""
         inflate = inflater(codec)
-        compressed = map(self.data.__getitem__, map(slice, self.starts, self.stops))
-        for some in chunked(compressed, max(_USUAL_BLOCK_BYTES * len(self.counts) // max(len(self.data), 1), 1)):
+        compressed = map(self.data.__getitem__, map(slice, self.starts, self.stops))  # no Python call for each block
+        blocks_together = _USUAL_BLOCK_BYTES * len(self.counts) // max(len(self.data), 1)
+        for some in chunked(compressed, max(blocks_together, 1)):
             yield inflate(some)
 
 
@@ -106,7 +109,6 @@ def inflater(codec: bytes) -> Callable[[Sequence[bytes]], bytes]:
 def write_container(file: BinaryIO, schema: bytes, rows: int, records: Iterable[bytes]) -> int:
     """Write an Avro file that has `records` in one uncompressed block, and return their size.
 
-    >>> from io import BytesIO
     >>> write_container(file := BytesIO(), b'"long"', 2, [b"a", b"b"])
     2
     >>> header = read_header(file.getvalue())
@@ -169,18 +171,13 @@ def _read_long(data: bytes, position: int) -> tuple[int, int]:
     for byte in data[position : position + 10]:
         zigzag |= (byte & 0x7F) << shift
         shift += 7
-        if byte < 0x80:
+        if byte < _MORE_FOLLOWS:
             return (zigzag >> 1) ^ -(zigzag & 1), position + shift // 7
     raise EOFError("the Avro data is damaged or cut short")
 
 
-def _read_bytes(data: bytes, position: int) -> tuple[bytes, int]:
-    size, position = _read_long(data, position)
-    if size < 0:
-        raise ValueError("the Avro header is damaged")
-    return data[position : position + size], position + size
-
-
 def _write_long(number: int) -> bytes:
     """Encode a count in a fixed number of bytes, so that it can be written over."""
-    return bytes([*((number << 1) >> shift & 0x7F | 0x80 for shift in range(0, 49, 7)), 0])
+    zigzag = number << 1
+    seven_bit_groups = [(zigzag >> shift) & 0x7F for shift in range(0, 49, 7)]
+    return bytes([group | _MORE_FOLLOWS for group in seven_bit_groups] + [0])

@@ -20,6 +20,7 @@ from more_itertools import spy
 from pyiceberg_planutil.errors import PlanUtilError
 from pyiceberg_planutil.io.avro import write_container
 
+_FLAGS_FIELD = 6
 _FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
 
 
@@ -78,14 +79,25 @@ def _arrow_schemas(schema: bytes) -> dict[tuple[str, ...], pa.Schema]:
     return {}
 
 
+def datafusion_may_hang() -> bool:
+    """Tell whether this process may be a fork of one that had started DataFusion, whose threads it then lacks."""
+    return _may_hang_in(os.getpid())
+
+
+@cache
+def _may_hang_in(process_id: int) -> bool:
+    """Anyone may have started DataFusion before a fork, even before this package was imported."""
+    was_asked_in_another_process = _may_hang_in.cache_info().currsize > 0
+    may_be_forked = was_asked_in_another_process or parent_process() is not None
+    with suppress(OSError):  # Linux knows for sure
+        fields_after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+        may_be_forked = bool(int(fields_after_name[_FLAGS_FIELD]) & _FORKED_WITHOUT_EXEC)
+    return may_be_forked and "datafusion" in sys.modules
+
+
 @cache
 def _reader_for(process_id: int) -> Callable[[str, bytes, tuple[str, ...], int], pa.RecordBatch]:
-    """Anyone may have started DataFusion before a fork, even before this package was imported."""
-    may_be_forked = _reader_for.cache_info().currsize > 0 or parent_process() is not None
-    with suppress(OSError):  # Linux knows for sure
-        flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
-        may_be_forked = bool(int(flags) & _FORKED_WITHOUT_EXEC)
-    return _StandIn().read if may_be_forked and "datafusion" in sys.modules else _read
+    return _StandIn().read if _may_hang_in(process_id) else _read
 
 
 class _StandIn:

@@ -1,7 +1,7 @@
 """Turning whatever goes wrong with a file into an error that names it and holds no credential."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from traceback import format_exception
 from typing import Any
@@ -17,11 +17,14 @@ _REFUSAL = re.compile(r"HTTP status 40[013]|Bad Request|Forbidden|ACCESS_DENIED|
 _SHORTEST_SECRET = 4
 
 
-class naming_file:  # noqa: N801 (used like a function, as `contextlib.suppress` is)
-    """A block in which any failure is raised as an `UnreadableFileError` for `path`. It can be entered again."""
+class raised_as:  # noqa: N801 (used like a function, as `contextlib.suppress` is)
+    """A block whose failures are raised as the error that `make` makes of their masked description.
 
-    def __init__(self, path: str, properties: Mapping[str, Any]) -> None:
-        self.path = path
+    The library's own errors pass as they are. The block can be entered again.
+    """
+
+    def __init__(self, make: Callable[[str], Exception], properties: Mapping[str, Any]) -> None:
+        self._make = make
         self._properties = properties
 
     def __enter__(self) -> None:
@@ -31,7 +34,20 @@ class naming_file:  # noqa: N801 (used like a function, as `contextlib.suppress`
         if isinstance(error, Exception) and not isinstance(error, PlanUtilError):
             cause = without_secrets(error, self._properties)
             hint = " (the store refused: have the credentials expired?)" if _REFUSAL.search(str(cause)) else ""
-            raise UnreadableFileError(redact(self.path, {}), describe(cause) + hint) from cause
+            raise self._make(describe(cause) + hint) from cause
+
+
+class naming_file(raised_as):  # noqa: N801
+    """A block in which any failure is raised as an `UnreadableFileError` for `path`."""
+
+    def __init__(self, path: str, properties: Mapping[str, Any]) -> None:
+        super().__init__(lambda reason: UnreadableFileError(redact(path, {}), reason), properties)
+        self.path = path
+
+
+def is_secret(name: str) -> bool:
+    """Tell whether a property of this name may hold a credential."""
+    return bool(_SECRET_NAME.search(name))
 
 
 def describe(error: BaseException) -> str:
@@ -55,7 +71,7 @@ def _secrets(properties: Mapping[str, Any]) -> Iterator[str]:
     for name, value in properties.items():
         if isinstance(value, Mapping):
             yield from _secrets(value)
-        elif _SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
+        elif is_secret(name) and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
             yield value
 
 

@@ -1,27 +1,33 @@
-"""Fetching bytes through a table's `FileIO`."""
+"""Reading and writing bytes through a table's `FileIO`, with retries and with renewed credentials."""
 
 import os
-import re
 import shutil
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
-from copy import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from operator import itemgetter
 from threading import Lock
-from typing import Any, BinaryIO
+from time import monotonic
+from typing import Any, BinaryIO, TypeVar
 
 import pyarrow as pa
-from pyiceberg.io import S3_SIGNER, FileIO, InputFile, OutputFile
+from pyiceberg.io import FileIO, InputFile, OutputFile
 
-from pyiceberg_planutil._compat.fsspec import range_fetcher
+from pyiceberg_planutil._compat.fsspec import is_buffered_upload, range_fetcher
 from pyiceberg_planutil.arguments import KIB, MIB
-from pyiceberg_planutil.io.faults import naming_file
+from pyiceberg_planutil.io.clients import note_client
+from pyiceberg_planutil.io.credentials import RenewingFileIO, without_login
+from pyiceberg_planutil.io.faults import describe, naming_file
+from pyiceberg_planutil.io.retries import is_refusal, may_pass, retried
 from pyiceberg_planutil.io.threads import map_in_order
 
-REMOTE_THREADS = 24  # within the 25 connections that Arrow's S3 client keeps
+T = TypeVar("T")
 
-_CATALOG_LOGIN = re.compile(r"uri|token|credential|auth|(auth|header|glue|dynamodb|hive|gcp\.bigquery)\..*")
+REMOTE_THREADS = 24  # within the 25 connections that Arrow's S3 client keeps
+CLEANUP_SECONDS = 3.0  # an orphan costs little, so removing one is not worth a long wait
+
+_RENEWALS_IN_A_ROW = 2  # the first may only catch up with another thread's, which has expired too
 _SMALL_GAP = 8 * KIB
 _LARGEST_GAP = MIB
 
@@ -38,27 +44,33 @@ class PrefixedFileIO(FileIO):
         super().__init__({prefix: io.properties for prefix, io in self.by_prefix.items()})  # so that all are masked
 
     def new_input(self, location: str) -> InputFile:
-        return self._io_for(location).new_input(location)
+        return self.io_for(location).new_input(location)
 
     def new_output(self, location: str) -> OutputFile:
-        return self._io_for(location).new_output(location)
+        return self.io_for(location).new_output(location)
 
     def delete(self, location: str | InputFile | OutputFile) -> None:
-        self._io_for(location if isinstance(location, str) else location.location).delete(location)
+        self.io_for(location if isinstance(location, str) else location.location).delete(location)
 
-    def _io_for(self, location: str) -> FileIO:
+    def io_for(self, location: str) -> FileIO:
         return next(io for prefix, io in self.by_prefix.items() if location.startswith(prefix))
 
 
+def with_vended(io: FileIO, by_prefix: Mapping[str, Mapping[str, str]]) -> FileIO:
+    """Return a `FileIO` that uses more properties below some prefixes. When those expire, it asks for the table's."""
+    plain = io.current if isinstance(io, RenewingFileIO) else io
+    ios = {"": io}
+    for prefix, properties in by_prefix.items():
+        vended = type(plain)({**plain.properties, **properties})
+        ios[prefix] = RenewingFileIO(vended, io.table_name, io.load) if isinstance(io, RenewingFileIO) else vended
+    return PrefixedFileIO(ios) if by_prefix else io
+
+
 def without_catalog_access(io: FileIO) -> FileIO:
-    """Return a `FileIO` for workers. pyiceberg copies a catalog's login into it, which only a remote signer needs."""
+    """Return a `FileIO` for workers: it has the newest credentials for the store, and no login for the catalog."""
     if isinstance(io, PrefixedFileIO):
         return PrefixedFileIO({prefix: without_catalog_access(inner) for prefix, inner in io.by_prefix.items()})
-    if type(io).__module__.partition(".")[0] != "pyiceberg" or S3_SIGNER in io.properties:
-        return io
-    stripped = copy(io)
-    stripped.properties = {name: value for name, value in io.properties.items() if not _CATALOG_LOGIN.fullmatch(name)}
-    return stripped
+    return without_login(io.newest if isinstance(io, RenewingFileIO) else io)
 
 
 def threads_for(path: str) -> int:
@@ -66,16 +78,94 @@ def threads_for(path: str) -> int:
     return 1 if is_local(path) else REMOTE_THREADS
 
 
+def call_store(io: FileIO, path: str, operation: Callable[[FileIO], T], patience: float | None = None) -> T:
+    """Call `operation` with the plain `FileIO` that reaches `path`. It must be safe to repeat.
+
+    It is called again after an error that may pass, and with new credentials after a refusal. Errors are masked.
+    """
+    while isinstance(io, PrefixedFileIO):
+        io = io.io_for(path)
+    attempt = partial(_renewing, io, operation) if isinstance(io, RenewingFileIO) else partial(operation, io)
+    return retried(attempt, path, io, patience)
+
+
+def _renewing(io: RenewingFileIO, operation: Callable[[FileIO], T]) -> T:
+    for _ in range(_RENEWALS_IN_A_ROW):
+        used, sent_at = io.current, monotonic()
+        try:
+            return operation(used)
+        except Exception as error:
+            if not is_refusal(error) or not _renew(io, used, sent_at, error):
+                raise
+    return operation(io.current)
+
+
+def _renew(io: RenewingFileIO, refused: FileIO, sent_at: float, refusal: Exception) -> bool:
+    try:
+        return io.renew(refused, sent_at)
+    except Exception as error:
+        if may_pass(error):
+            raise
+        raise PermissionError(f"{refusal}. Asking the catalog for credentials failed too: {describe(error)}") from error
+
+
+def open_input(io: FileIO, path: str) -> Any:
+    """Open a file through a plain `FileIO`, once."""
+    file = io.new_input(path)
+    note_client(io, file)
+    return file.open()
+
+
 def read_whole(io: FileIO, path: str) -> bytes:
-    with naming_file(path, io.properties), closing(io.new_input(path).open()) as stream:
-        return stream.read()
+    with naming_file(path, io.properties):
+        return call_store(io, path, partial(download, path))
+
+
+def download(path: str, io: FileIO) -> bytes:
+    """Read a whole file through a plain `FileIO`, once."""
+    with closing(open_input(io, path)) as stream:
+        return bytes(stream.read())
 
 
 def write_whole(io: FileIO, path: str, content: BinaryIO) -> None:
-    """Store all of a seekable stream as a new file."""
+    """Store all of a seekable stream as a new file, which nothing refers to yet. A failure leaves no part of it."""
+    try:
+        call_store(io, path, partial(upload, path, content))
+    except BaseException as error:
+        if not may_pass(error) and not is_refusal(error):  # the store works, and Arrow may have stored the part
+            with suppress(Exception):
+                delete(io, path)
+        raise
+
+
+def upload(path: str, content: BinaryIO, io: FileIO) -> None:
+    """Write a whole file through a plain `FileIO`, once."""
     content.seek(0)
-    with closing(io.new_output(path).create(overwrite=True)) as stream:
+    file = io.new_output(path)
+    note_client(io, file)
+    stream = file.create(overwrite=True)
+    try:
         shutil.copyfileobj(content, stream, 8 * MIB)
+        stream.close()
+    except BaseException:
+        with suppress(Exception):
+            _abandon(stream, path, io)
+        raise
+
+
+def _abandon(stream: Any, path: str, io: FileIO) -> None:
+    """Abort an upload. Arrow's streams can only be closed, which completes no upload of which a part has failed."""
+    if is_buffered_upload(stream):
+        stream.closed = True  # or the collector would complete it
+        retried(stream.discard, path, io, CLEANUP_SECONDS)
+    else:
+        stream.close()
+
+
+def delete(io: FileIO, path: str) -> None:
+    """Remove a file, if it is there. Errors that may pass are waited out for a few seconds only."""
+    with suppress(FileNotFoundError):
+        call_store(io, path, lambda plain: plain.delete(path), CLEANUP_SECONDS)
 
 
 @contextmanager
@@ -90,25 +180,30 @@ class OpenFile:
 
     def __init__(self, io: FileIO, path: str) -> None:
         self.naming_errors = naming_file(path, io.properties)
-        self._seeking = Lock()
+        self._io = io
+        self._path = path
+        self._using_stream = Lock()
         self._held: list[tuple[int, pa.Buffer]] = []
+        self._stream: Any = None
+        self._streams: list[Any] = []
+        """All that were opened. Another thread may still be reading one that has been replaced."""
+        self._opened_by: FileIO | None = None
         with self.naming_errors:
-            self._stream: Any = io.new_input(path).open()
-            self.size = _size_of(self._stream)
+            self.size = call_store(io, path, lambda plain: _size_of(self._open(plain)))
         self.is_direct = is_local(path) and isinstance(self._stream, pa.NativeFile)
         """Whether Arrow reads the file itself, from any thread and with no gain from fetching ahead."""
 
     def close(self) -> None:
-        if not isinstance(self._stream, pa.BufferReader):
-            with self.naming_errors:
-                self._stream.close()
+        with self.naming_errors:
+            while self._streams:
+                self._streams.pop().close()
 
     def for_arrow(self) -> pa.NativeFile:
         return self._stream if self.is_direct else pa.PythonFile(_Cursor(self), mode="r")
 
     def load(self) -> None:
         """Fetch the whole file in one request, and let go of its handle."""
-        with self.naming_errors, closing(self._stream):
+        with self.naming_errors, closing(self):
             self._stream, self.is_direct = pa.BufferReader(self._fetch(0, self.size)), True
 
     def prefetch(self, ranges: Iterable[tuple[int, int]]) -> None:
@@ -140,17 +235,41 @@ class OpenFile:
         if not 0 <= start <= end:
             raise EOFError(f"byte {start:,} is outside the file, which has {self.size:,}")
         if start == end:
-            data = b""
-        elif isinstance(self._stream, pa.NativeFile):
-            data = self._stream.get_stream(start, end - start).read_buffer(end - start)
-        elif fetch := range_fetcher(self._stream):
+            return pa.py_buffer(b"")
+        if isinstance(self._stream, pa.BufferReader) and not self._streams:  # it is loaded
+            return self._read_range(self._stream, start, end)
+        return call_store(self._io, self._path, partial(self._fetch_once, start, end))
+
+    def _fetch_once(self, start: int, end: int, io: FileIO) -> pa.Buffer:
+        stream = self._open(io)
+        try:
+            return self._read_range(stream, start, end)
+        except Exception:
+            # Opening it again also shows the cause, which Arrow hides if the store's error is longer than the range.
+            self._opened_by = None
+            raise
+
+    def _open(self, io: FileIO) -> Any:
+        """Return the stream, which is opened anew after a failure and for new credentials."""
+        with self._using_stream:
+            if self._opened_by is not io:
+                self._stream = open_input(io, self._path)
+                self._streams.append(self._stream)
+                self._opened_by = io
+            return self._stream
+
+    def _read_range(self, stream: Any, start: int, end: int) -> pa.Buffer:
+        if isinstance(stream, pa.NativeFile):
+            data = stream.get_stream(start, end - start).read_buffer(end - start)
+        elif fetch := range_fetcher(stream):
             data = fetch(start, end)
         else:
-            with self._seeking:
-                self._stream.seek(start)
-                data = self._stream.read(end - start)
+            with self._using_stream:
+                stream.seek(start)
+                data = stream.read(end - start)
         if len(data) != end - start:
-            raise ConnectionError(f"got {len(data):,} of the {end - start:,} bytes at {start:,}")
+            kind = EOFError if is_local(self._path) else ConnectionError
+            raise kind(f"got {len(data):,} of the {end - start:,} bytes at {start:,}")
         return data if isinstance(data, pa.Buffer) else pa.py_buffer(data)
 
 
@@ -167,7 +286,8 @@ class _Cursor:
         return self._position
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> None:
-        self._position = offset + (0, self._position, self._file.size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._file.size}
+        self._position = origins[whence] + offset
 
     def read(self, size: int) -> pa.Buffer:
         data = self._file.read(self._position, self._position + size)

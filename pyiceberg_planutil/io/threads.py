@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, starmap
 from math import inf
 from queue import Empty, SimpleQueue
 from threading import RLock, Thread, current_thread, local
@@ -23,6 +23,7 @@ from typing import Any, Generic, TypeVar
 from more_itertools import peekable
 
 from pyiceberg_planutil.errors import PlanUtilError
+from pyiceberg_planutil.io.waits import Latch, current_latches, pauses_ended_by
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -66,7 +67,8 @@ class _ThreadPool:
         self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._counting = RLock()
         self._unfinished = self._serving = 0
-        self._is_shut_down = False
+        self._shut_down = Latch()
+        self._latches = (*current_latches(), self._shut_down)
         self._threads: list[Thread] = []
 
     def run(self, work: Callable[[], None]) -> None:
@@ -84,7 +86,7 @@ class _ThreadPool:
 
         The wait is bounded, because the collector may close a stream on any thread, even one that the work waits for.
         """
-        self._is_shut_down = True
+        self._shut_down.set()
         for _ in self._threads:
             self._work.put(None)
         deadline = monotonic() + _LONGEST_JOIN
@@ -98,10 +100,11 @@ class _ThreadPool:
 
     def _serve(self) -> None:
         _this_thread.pool = self
-        while (work := self._next_work()) and not self._is_shut_down:
-            work()
-            with self._counting:
-                self._unfinished -= 1
+        with pauses_ended_by(*self._latches):
+            while (work := self._next_work()) and not self._shut_down.is_set:
+                work()
+                with self._counting:
+                    self._unfinished -= 1
 
     def _next_work(self) -> Callable[[], None] | None:
         while True:
@@ -217,6 +220,12 @@ def on_this_thread(jobs: Iterable[Job[T]]) -> Generator[T, None, None]:
                 if not (results := list(islice(job.results, 1))):
                     break
             yield results.pop()
+
+
+def uninterrupted(function: Callable[[], R]) -> R:
+    """Call a function on another thread, so that Ctrl-C ends the wait for it and does not stop it halfway."""
+    [result] = in_order([Job(starmap(function, [()]))], Pace(threads=1))
+    return result
 
 
 def has_threads_to_spare() -> bool:

@@ -13,12 +13,11 @@ from pyiceberg.exceptions import NoSuchTableError
 from pyiceberg.table import DataScan, StaticTable, Table
 from pyiceberg.table.snapshots import Operation
 
-from pyiceberg_planutil._compat.pyiceberg import is_unchanged
 from pyiceberg_planutil.changes.planner import ChangePlanner
-from pyiceberg_planutil.errors import HistoryError
-from pyiceberg_planutil.io.faults import masking_secrets
-from pyiceberg_planutil.io.retries import Latch, retrying
+from pyiceberg_planutil.errors import HistoryError, UnreadableFileError
+from pyiceberg_planutil.io.catalogs import file_io, is_current, name_of, reloaded, with_history
 from pyiceberg_planutil.io.threads import delaying_exit
+from pyiceberg_planutil.io.waits import Latch, pauses_ended_by
 from pyiceberg_planutil.manifests.entries import STREAM_CACHE
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.planner import ScanPlanner, checked_branch
@@ -54,7 +53,7 @@ class OffsetPlanner:
         follow_schema: bool,
         settings: SplitSettings,
     ) -> None:
-        self._table = copy(table)
+        self._table = with_history(copy(table))
         self._scan = scan
         self._schemas = StreamSchemas(scan, changes, follow_schema)
         self._planner_type = ChangePlanner if changes else ScanPlanner
@@ -63,7 +62,6 @@ class OffsetPlanner:
         self._skipped = skipped
         self._settings = settings
         self._closed = Latch()
-        self._retrying = retrying(self._closed)
         self._locks: dict[int, RLock] = {}  # by process: a forked child may inherit one that is held
         self._timeline = self._new_timeline(earlier=None)
         self._refreshed_at, self._refresh_seconds = monotonic(), 0.0
@@ -112,41 +110,31 @@ class OffsetPlanner:
         return monotonic() - self._refreshed_at >= min(pause, _LONGEST_PAUSE)
 
     def _ask(self, question: Callable[[Timeline], T], refresh: bool) -> T:
-        """Answer a question about the table. A retry refreshes it: credentials or snapshots may have expired."""
-        attempts = 0
-
-        def attempt() -> T:
-            nonlocal attempts
-            attempts += 1
-            with delaying_exit(), self._locks.setdefault(os.getpid(), RLock()):
-                if refresh or attempts > 1:
-                    started = monotonic()
-                    self._refresh()
-                    self._refreshed_at, self._refresh_seconds = monotonic(), monotonic() - started
-                return question(self._timeline)
-
-        return self._retrying(attempt)
-
-    def _refresh(self) -> None:
-        table = self._table
-        if isinstance(table, StaticTable):
-            return
-        before = table.metadata_location, table.io.properties
-        with masking_secrets(table.io.properties):
+        """Answer a question about the table."""
+        with delaying_exit(), pauses_ended_by(self._closed), self._locks.setdefault(os.getpid(), RLock()):
+            if refresh:
+                self._refresh()
             try:
-                if is_unchanged(table):
-                    return
-                table.refresh()
-            except Exception as error:
-                if not (isinstance(error, NoSuchTableError) or "UUID does not match" in str(error)):
+                return question(self._timeline)
+            except UnreadableFileError as error:
+                # The file may have gone with a snapshot that has expired since the last refresh.
+                if not isinstance(error.__cause__, FileNotFoundError) or not self._refresh():
                     raise
-                name = ".".join(table.name())
-                raise HistoryError(f"The table {name} was dropped, renamed or created again under the stream") from None
-        if before != (table.metadata_location, table.io.properties):
+            return question(self._timeline)
+
+    def _refresh(self) -> bool:
+        """Move to the table's newest version, and return whether that is another."""
+        started, before = monotonic(), self._table
+        self._table = _newest(before)
+        has_changed = self._table.metadata_location != before.metadata_location
+        if has_changed or file_io(self._table) is not self._timeline.table.io:
             self._timeline = self._new_timeline(self._timeline)
+        self._refreshed_at = monotonic()
+        self._refresh_seconds = self._refreshed_at - started
+        return has_changed
 
     def _new_timeline(self, earlier: Timeline | None) -> Timeline:
-        metadata, io, scan, settings = self._table.metadata, self._table.io, self._scan, self._settings
+        metadata, io, scan, settings = self._table.metadata, file_io(self._table), self._scan, self._settings
         own = self._planner_type(scan, self._schemas.own_request(metadata, io), settings, STREAM_CACHE)
         schemas = self._schemas
 
@@ -156,6 +144,19 @@ class OffsetPlanner:
             return own if request is own.request else self._planner_type(scan, request, settings, STREAM_CACHE)
 
         return Timeline(own, planner_for, self._branch, self._skipped, earlier)
+
+
+def _newest(table: Table) -> Table:
+    if isinstance(table, StaticTable) or is_current(table):
+        return table
+    try:
+        return reloaded(table)
+    except (NoSuchTableError, ValueError) as error:
+        if isinstance(error, ValueError) and "UUID does not match" not in str(error):
+            raise
+        raise HistoryError(
+            f"The table {name_of(table)} was dropped, renamed or created again under the stream"
+        ) from None
 
 
 def checked_limit(limit: ReadLimit) -> ReadLimit:

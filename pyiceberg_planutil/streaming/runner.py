@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from itertools import compress
 from time import monotonic, perf_counter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
 
 from pyiceberg.expressions import BooleanExpression
@@ -17,8 +17,8 @@ from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Operation
 
 from pyiceberg_planutil.arguments import seconds
-from pyiceberg_planutil.errors import PlanUtilError, argument
-from pyiceberg_planutil.io.directory import Directory
+from pyiceberg_planutil.errors import CheckpointError, PlanUtilError, argument
+from pyiceberg_planutil.io.directory import open_directory
 from pyiceberg_planutil.io.threads import Prefetch, Unforgetting
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.planner import table_scan
@@ -62,15 +62,35 @@ class MicroBatch:
     size_bytes: int
     planning_seconds: float = field(compare=False, repr=False)
     behind: Lag = field(compare=False, repr=False)
+    span: Range = field(compare=False, repr=False)
+    """`start` and `end` with their snapshots' sequence numbers, which a sink needs to order them after an expiry."""
+    ancestry: Mapping[int, int] = field(compare=False, repr=False)
+    """The place of each snapshot in the branch's history, by its id, as of planning. The oldest has 0."""
     _commit: Callable[[int], None] | None = field(compare=False, repr=False)
-    _range: Range = field(compare=False, repr=False)
-    _ancestry: Mapping[int, int] = field(compare=False, repr=False)
-    """The place of each snapshot of the branch, by its id, as of planning. `append_once` orders offsets by it."""
+
+    @property
+    def _range(self) -> Range:
+        return self.span
+
+    @property
+    def _ancestry(self) -> Mapping[int, int]:
+        return self.ancestry
 
     def commit(self) -> None:
         """Mark the batch as done, once its output is safe. Without a checkpoint this does nothing."""
         if self._commit:
             self._commit(self.batch_id)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker may read and write a batch, but the checkpoint stays with the consumer that opened it."""
+        return vars(self) | {"_commit": _refuse_commit if self._commit else None}
+
+    def __copy__(self) -> "MicroBatch":
+        return replace(self)
+
+
+def _refuse_commit(batch_id: int) -> None:
+    raise CheckpointError(f"This is a pickled copy of batch {batch_id}: call commit() on the one that the stream gave")
 
 
 class _Pass(NamedTuple):
@@ -156,7 +176,7 @@ class MicroBatchPlanner(OffsetPlanner):
         table = self._ask(lambda timeline: timeline.table, refresh=True)
         identity, store = (str(table.metadata.table_uuid), self._branch), None
         if checkpoint is not None:
-            directory = Directory(checkpoint, table.io.properties, self._closed)
+            directory = open_directory(checkpoint, table.io, self._closed)
             store = Checkpoint(
                 directory, *identity, self._changes, initial=partial(self._initial_position, refresh=False)
             )
@@ -265,6 +285,6 @@ def _batch(run: _Pass, batch_id: int, planned: Range, started: float, timeline: 
         behind=timeline.lag(end),
         planning_seconds=perf_counter() - started,
         _commit=run.checkpoint.commit if run.checkpoint else None,
-        _range=planned,
-        _ancestry=timeline.history.indexes,
+        span=planned,
+        ancestry=timeline.history.indexes,
     )

@@ -4,10 +4,12 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
+from pyiceberg.io import load_file_io
+
 from pyiceberg_planutil.arguments import whole_number
 from pyiceberg_planutil.errors import CheckpointError
-from pyiceberg_planutil.io.directory import Directory
-from pyiceberg_planutil.io.retries import Latch
+from pyiceberg_planutil.io.directory import open_directory
+from pyiceberg_planutil.io.waits import Latch
 
 T = TypeVar("T")
 
@@ -21,7 +23,7 @@ def committed_offset(
     parse: Callable[[str | bytes], T],
 ) -> T:
     """Return a source's end offset in the newest committed batch, or its initial offset if there is none."""
-    directory = Directory(location, properties, Latch())
+    directory = open_directory(location, load_file_io(dict(properties), os.fspath(location)), Latch())
     sources = [name for name in directory.names("sources") if name.isdecimal()]
     commits, planned = ([int(n) for n in directory.names(log) if n.isdecimal()] for log in ("commits", "offsets"))
     if not commits and not sources:

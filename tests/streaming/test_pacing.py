@@ -12,7 +12,7 @@ from pyiceberg.exceptions import RESTError, TooManyRequestsError
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, UnreadableFileError
-from pyiceberg_planutil.io import retries
+from pyiceberg_planutil.io import retries, waits
 from pyiceberg_planutil.streaming import runner
 from tests.support.streaming import append, compact, drain, ids
 
@@ -47,7 +47,7 @@ def fail_reads(monkeypatch):
         monkeypatch.setattr(PyArrowFileIO, "new_input", new_input)
         return failures
 
-    monkeypatch.setattr(retries, "ATTEMPTS", 3)
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0.5)
     return arm
 
 
@@ -59,7 +59,7 @@ def test_the_interval_runs_from_start_to_start(writer, monkeypatch, every):
     append(writer, 1, 2, 3, 4)
     clock, starts = [0], []
     monkeypatch.setattr(runner, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(retries.Latch, "wait", wait)
+    monkeypatch.setattr(waits.Latch, "wait", wait)
     for work, _ in zip((2, 7, 1, 0), MicroBatchPlanner(writer.table).batches(ONE_FILE, every=every), strict=False):
         starts.append(clock[0])
         clock[0] += work
