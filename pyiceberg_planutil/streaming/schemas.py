@@ -15,11 +15,11 @@ from pyiceberg_planutil.expressions.binding import bind
 from pyiceberg_planutil.expressions.columns import promoted
 from pyiceberg_planutil.expressions.predicates import filtered_fields
 from pyiceberg_planutil.reader.request import ScanRequest
-from pyiceberg_planutil.reader.selection import FILE_COLUMN, POSITION_COLUMN
+from pyiceberg_planutil.reader.selection import METADATA_COLUMNS
 
 logger = logging.getLogger(__name__)
 
-_ADDED_COLUMNS = *CHANGE_COLUMNS, FILE_COLUMN, POSITION_COLUMN
+_ADDED_COLUMNS = *CHANGE_COLUMNS, *METADATA_COLUMNS
 
 
 class StreamSchemas:

@@ -6,6 +6,7 @@ import traceback
 import pytest
 
 from pyiceberg_planutil import UnreadableFileError, plan_scan
+from pyiceberg_planutil.io import retries
 from testbed.manifests import read_manifest_list
 from testbed.s3 import SECRETS
 from testbed.tables import FORMATS, Layout
@@ -28,7 +29,8 @@ def test_one_dropped_connection_for_each_file_is_survived(writer, s3):
     assert sorted(request.path for request in s3.take_requests() if request.method == "GET") == sorted(paths * 2)
 
 
-def test_a_connection_that_always_drops_names_the_file(writer, s3):
+def test_a_connection_that_always_drops_names_the_file(writer, s3, monkeypatch):
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0)
     writer.append(file := writer.data_file(numbered(30), Layout("avro", 10)))
     s3.drop_connections(file.file_path, 10**6)
     with pytest.raises(UnreadableFileError) as caught:
