@@ -204,6 +204,15 @@ class MatchedDeletes:
             self._sets[key] = set(map(self._index.file, [*named, *boxed.tolist()]))
         return self._sets[key]
 
+    def numbers_of_file(self, row: int) -> Ints:
+        """Return the numbers in the index of one file's delete files."""
+        named = self._named[self._bounds[row] : self._bounds[row + 1]]
+        if not self._groups:
+            return named
+        number, place = self._places[row].tolist()
+        group, pairs = self._groups[number]
+        return np.append(named, self._numbers[np.concatenate([*group.certain, group.possible[pairs[place]]])])
+
     def of_files(self, rows: Ints) -> Iterator[DataFile]:
         """Yield the delete files that apply to any of some files, each once."""
         is_asked, applies = np.zeros(len(self.counts), np.bool_), np.zeros(len(self._index), np.bool_)

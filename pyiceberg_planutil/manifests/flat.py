@@ -1,19 +1,23 @@
 """Decoding manifests and manifest lists to flat Arrow batches, by field id, whatever Avro form their writer chose."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import map_reduce
 from pyiceberg.manifest import MANIFEST_ENTRY_SCHEMAS, MANIFEST_LIST_FILE_SCHEMAS
 from pyiceberg.schema import index_by_id
 
+from pyiceberg_planutil.errors import UnreadableFileError, UnsupportedError
 from pyiceberg_planutil.io import avro
 from pyiceberg_planutil.io.avro_schema import branches, parse_schema, serialize
 from pyiceberg_planutil.io.casts import cast_primitive
 from pyiceberg_planutil.io.decoder import decode
+
+T = TypeVar("T")
 
 MAX_MANIFEST_BYTES = 2**30
 
@@ -92,6 +96,25 @@ class FlatSchema:
 
 
 flat_schema = lru_cache(maxsize=64)(FlatSchema)
+
+
+def decode_by_schema(files: Sequence[AvroFile], decode_some: Callable[[list[int]], list[T]]) -> list[T]:
+    """Return a result for each file, from one call of `decode_some` with the numbers of all the files of each schema.
+
+    If a call fails, its files are tried one at a time, so that the error names the one at fault.
+    """
+    results: dict[int, T] = {}
+    for numbers in map_reduce(range(len(files)), lambda number: files[number].header.schema).values():
+        try:
+            decoded = decode_some(numbers)
+        except (UnreadableFileError, UnsupportedError):
+            if len(numbers) == 1:
+                raise
+            decoded = None
+        if decoded is None:  # outside the handler, so that the error has no other as its context
+            decoded = [decode_some([number])[0] for number in numbers]
+        results.update(zip(numbers, decoded, strict=True))
+    return [results[number] for number in range(len(files))]
 
 
 def column(decoded: Mapping[str, pa.Array], name: str, arrow_type: pa.DataType, rows: int) -> pa.Array:

@@ -40,6 +40,12 @@ class MetricMaps:
         self._keys = _numbers(cast_primitive(keys, pa.int32()), -1)
         self._values = cast_primitive(values, value_type)
 
+    @classmethod
+    def of_counts(cls, maps: Sequence[Mapping[int, int] | None]) -> "MetricMaps":
+        pairs = [list((counts or {}).items()) for counts in maps]
+        pair_type = pa.struct({"key": pa.int32(), "value": pa.int64()})
+        return cls(pa.array(pairs, pa.list_(pair_type)), pa.int64(), len(maps))
+
     def look_up(self, field_ids: Sequence[int]) -> list[pa.Array]:
         """Return a column of values for each of some ids, which ascend."""
         found = np.flatnonzero(np.isin(self._keys[: self._bounds[-1]], field_ids, kind="sort"))

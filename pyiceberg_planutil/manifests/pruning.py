@@ -1,6 +1,7 @@
 """Pruning manifests by their partition summaries, and files by their partition values and column metrics."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +37,9 @@ class Pruner:
         self._terms = [*first, all_of(rest)] if rest else first
         self._projections: dict[tuple[int, int | None], tuple[Filter, Filter]] = {}
         self._residuals: dict[int, BooleanExpression] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pruner, (self._filter, self._schema)
 
     def ruled_out(self, table: TableView, manifests: Sequence[Manifest]) -> set[str]:
         """Return the paths of the manifests that cannot hold a matching row."""

@@ -5,13 +5,15 @@ pyiceberg's own client refuses equality deletes and asynchronous plans, and lose
 
 import json
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import time
+from itertools import groupby
 from math import isfinite
 from typing import Any, cast
 from urllib.parse import quote
 
+import numpy as np
 import pyarrow as pa
 import tenacity
 from pyiceberg.conversions import from_json
@@ -24,7 +26,7 @@ from pyiceberg.typedef import Record
 from pyiceberg.types import DateType, IcebergType, PrimitiveType, StringType, TimeType, UnknownType, UUIDType
 
 from pyiceberg_planutil._compat.pyiceberg import call_table_endpoint
-from pyiceberg_planutil.core.files import FIELD_POSITIONS
+from pyiceberg_planutil.core.files import FIELD_POSITIONS, Files, partition_tuple
 from pyiceberg_planutil.errors import PlanUtilError
 from pyiceberg_planutil.expressions.binding import unbind
 from pyiceberg_planutil.expressions.literals import to_literal
@@ -32,6 +34,8 @@ from pyiceberg_planutil.expressions.predicates import EVERYTHING, AllOf, Filter,
 from pyiceberg_planutil.expressions.values import FLOAT_TYPES, TIMESTAMP_TYPES
 from pyiceberg_planutil.io.faults import describe, without_secrets
 from pyiceberg_planutil.io.storage import PrefixedFileIO
+from pyiceberg_planutil.manifests.finding import Query
+from pyiceberg_planutil.manifests.metrics import MetricMaps
 from pyiceberg_planutil.manifests.records import comparable
 from pyiceberg_planutil.manifests.table import TableView
 
@@ -79,6 +83,20 @@ def plan_on_server(
         for credential in page.get("storage-credentials") or ()
     }
     return tasks, PrefixedFileIO({"": table.io, **vended}) if vended else table.io
+
+
+def files_of_tasks(table: TableView, tasks: Sequence[FileScanTask], query: Query) -> Files:
+    """Turn a server's tasks into columns."""
+    files = Files.of(tasks)
+    if query.key_positions:
+        keys: list[tuple[Any, ...]] = []
+        for spec_id, of_spec in groupby((task.file for task in tasks), key=lambda file: file.spec_id):
+            keys += query.grouping_keys(table.specs[spec_id], map(partition_tuple, of_spec))
+        files = replace(files, keys=np.fromiter(keys, object))
+    if query.share_of is not None:
+        column_sizes = MetricMaps.of_counts([task.file.column_sizes for task in tasks])
+        files = replace(files, shares=column_sizes.share(query.share_of))
+    return files
 
 
 def _for_server(row_filter: Filter, table: TableView) -> Filter:

@@ -1,4 +1,4 @@
-"""Read Iceberg tables with Ray Data."""
+"""Read Iceberg tables with Ray Data, and plan and compact them on a Ray cluster."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -12,9 +12,10 @@ if TYPE_CHECKING:
 with needing_extra("ray"):
     import ray.data
 
+    from pyiceberg_planutil.ray.executor import RayExecutor
     from pyiceberg_planutil.ray.source import IcebergDatasource
 
-__all__ = ["read_iceberg"]
+__all__ = ["RayExecutor", "read_iceberg"]
 
 
 def read_iceberg(

@@ -3,16 +3,16 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import replace
 from time import perf_counter
 
-import numpy as np
-from more_itertools import partition
 from pyiceberg.expressions import BooleanExpression
 from pyiceberg.schema import index_by_id
-from pyiceberg.table import BaseScan, DataScan, FileScanTask, IncrementalAppendScan, Table
+from pyiceberg.table import BaseScan, DataScan, IncrementalAppendScan, Table
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
-from pyiceberg.table.snapshots import Operation
+from pyiceberg.table.snapshots import Operation, Snapshot
 
 from pyiceberg_planutil._compat.pyiceberg import plans_on_server, snapshot_range
 from pyiceberg_planutil.core.balance import arrange
@@ -27,9 +27,10 @@ from pyiceberg_planutil.io.threads import delaying_exit
 from pyiceberg_planutil.manifests.appends import WrittenManifests
 from pyiceberg_planutil.manifests.entries import SCAN_CACHE, EntryCache
 from pyiceberg_planutil.manifests.finding import FileFinder, ManifestRange, Query
-from pyiceberg_planutil.manifests.lists import Manifest, read_manifest_list, summary_count
+from pyiceberg_planutil.manifests.lists import Manifest, miscounts_rows, read_manifest_list
 from pyiceberg_planutil.manifests.snapshots import operation
 from pyiceberg_planutil.manifests.table import TableView
+from pyiceberg_planutil.manifests.workers import ManifestExecutor
 from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.scan.plan import ScanPlan
@@ -48,6 +49,7 @@ def plan_scan(
     parallelism: int | None = None,
     group_by: str | Sequence[str] | None = None,
     weigh: Weigh = "file",
+    executor: Executor | None = None,
 ) -> ScanPlan:
     """Plan a pyiceberg scan into balanced tasks.
 
@@ -61,6 +63,7 @@ def plan_scan(
         parallelism: Make tasks, heaviest first, that keep this many workers evenly busy.
         group_by: Partition fields whose values no task mixes.
         weigh: "file" weighs a split by its length, as Java does; "projected" by the columns that it will read.
+        executor: Where to fetch, decode and prune manifests. By default on threads of this process.
     """
     settings = SplitSettings(
         split_size=split_size,
@@ -70,7 +73,7 @@ def plan_scan(
         group_by=group_by,
         weigh=weigh,
     )
-    return ScanPlanner(scan, ScanRequest.of(scan), settings).plan()
+    return ScanPlanner(scan, ScanRequest.of(scan), settings, executor=executor).plan()
 
 
 def table_scan(table: Table, row_filter: str | BooleanExpression, selected_fields: Sequence[str]) -> DataScan:
@@ -81,13 +84,13 @@ def table_scan(table: Table, row_filter: str | BooleanExpression, selected_field
 
 
 def checked_branch(table: Table, branch: str | None) -> str:
-    branches = {name for name, ref in table.refs().items() if ref.snapshot_ref_type == SnapshotRefType.BRANCH}
-    if (branch := branch or MAIN_BRANCH) not in branches | {MAIN_BRANCH}:
-        raise ValueError(
-            argument("branch")
-            + f" must be one of the table's ({', '.join(sorted(branches | {MAIN_BRANCH}))}): {branch!r}"
-        )
-    return branch
+    """Return the name of one of a table's branches. Main is one even before the first commit, and is the default."""
+    name = branch or MAIN_BRANCH
+    named = (ref_name for ref_name, ref in table.refs().items() if ref.snapshot_ref_type == SnapshotRefType.BRANCH)
+    branches = sorted({MAIN_BRANCH, *named})
+    if name not in branches:
+        raise ValueError(argument("branch") + f" must be one of the table's ({', '.join(branches)}): {name!r}")
+    return name
 
 
 class ScanPlanner:
@@ -97,21 +100,20 @@ class ScanPlanner:
     reader_type: type[TaskReader] = TaskReader
 
     def __init__(
-        self, scan: BaseScan, request: ScanRequest, arguments: SplitSettings, cache: EntryCache = SCAN_CACHE
+        self,
+        scan: BaseScan,
+        request: ScanRequest,
+        arguments: SplitSettings,
+        cache: EntryCache = SCAN_CACHE,
+        executor: ManifestExecutor = None,
     ) -> None:
         self._scan = scan
         self.request = request
         self.settings = resolve(arguments, scan.options, scan.table_metadata.properties)
         self.table = TableView.of(request)
         self._reader = self.reader_type(request)
-        name = ".".join(getattr(scan, "table_identifier", None) or ())
-        self._table_name = redact(name.removeprefix("static-table."), {}) or None  # a static table's is its location
-        rules, share_of = self.settings.rules, None
-        if rules.weigh == "projected":
-            share_of = frozenset([*index_by_id(request.selected), *filtered_fields(request.row_filter)])
-        grouping = Grouping(rules.group_by, scan.table_metadata, request.case_sensitive) if rules.group_by else None
-        query = Query(self.pruning_filter(), request.schema, request.limit, share_of, grouping)
-        self.finder = FileFinder(query, cache)
+        self._table_name = _table_name(scan)
+        self.finder = FileFinder(self._query(), cache, executor)
 
     def pruning_filter(self) -> Filter:
         return self.request.row_filter
@@ -129,60 +131,15 @@ class ScanPlanner:
     ) -> ScanPlan:
         """Plan the files in some ranges of data manifests, under the deletes in some delete manifests."""
         counts: Counter[str] = Counter()
-        chunks = self.finder.find(self.table, ranges, deletes, counts)
-        return self.plan_of(self.tasks_of(chunks), counts, snapshot_id, started, ranges)
-
-    def _plan_snapshot(self, scan: DataScan, started: float) -> ScanPlan:
-        snapshot = scan.snapshot() if scan.snapshot_id is None else scan.table_metadata.snapshot_by_id(scan.snapshot_id)
-        if snapshot is None:
-            return self.plan_manifests((), (), None, started)
-        if plans_on_server(scan):
-            from pyiceberg_planutil.manifests.server import plan_on_server  # slow to import, and seldom needed
-
-            tasks, io = plan_on_server(scan, self.table, snapshot.snapshot_id, self.request.row_filter)
-            self.request = replace(self.request, io=io)
-            self._reader = self.reader_type(self.request)
-            is_miscounted = summary_count(snapshot, "total-records") not in (
-                None,
-                sum(t.file.record_count for t in tasks),
-            )
-            counts = Counter(total_data_files=len(tasks), miscounted_data_files=is_miscounted * len(tasks))
-            return self.plan_of(self.tasks_of([self._files_of(tasks)]), counts, snapshot.snapshot_id, started)
-        deletes, data = partition(lambda manifest: manifest.is_data, read_manifest_list(self.table, snapshot))
-        return self.plan_manifests(list(map(ManifestRange, data)), list(deletes), snapshot.snapshot_id, started)
-
-    def _plan_appends(self, scan: IncrementalAppendScan, started: float) -> ScanPlan:
-        if (
-            scan.from_snapshot_id is None
-            and scan.to_snapshot_id is None
-            and scan.table_metadata.current_snapshot_id is None
-        ):
-            return self.plan_manifests((), (), None, started)
-        after, last = snapshot_range(scan)
-        line = self.table.ancestry(last, after)
-        written = WrittenManifests(self.table, line)
-        appends = (snapshot for snapshot in line if operation(snapshot) == Operation.APPEND)
-        ranges = [ManifestRange(manifest, added_only=True) for snapshot in appends for manifest in written.by(snapshot)]
-        return self.plan_manifests(ranges, (), last, started)
-
-    def _files_of(self, tasks: Sequence[FileScanTask]) -> Files:
-        """Turn a server's tasks into columns."""
-        files, query = Files.of(tasks), self.finder.query
-        if positions := query.key_positions:
-            keys = (tuple(t.file.partition[at] for at in positions(self.table.specs[t.file.spec_id])) for t in tasks)
-            files = replace(files, keys=np.fromiter(keys, object))
-        if (selected := query.share_of) is not None:
-            sizes = [task.file.column_sizes or {} for task in tasks]
-            shares = (
-                sum(s.get(key, 0) for key in selected) / total if (total := sum(s.values())) else 1 for s in sizes
-            )
-            files = replace(files, shares=np.fromiter(shares, np.float64))
-        return files
+        with closing(self.finder.find(self.table, ranges, deletes, counts)) as chunks:
+            tasks = self.tasks_of(chunks)
+        return self.plan_of(tasks, counts, snapshot_id, started, ranges)
 
     def tasks_of(self, chunks: Iterable[Files]) -> Tasks:
         rules = self.settings.rules
-        is_javas = rules.parallelism is None and rules.group_by is None
-        return plan_tasks(chunks, rules) if is_javas else arrange(Files.concatenate(list(chunks)), rules)
+        if rules.parallelism is None and rules.group_by is None:
+            return plan_tasks(chunks, rules)
+        return arrange(Files.concatenate(list(chunks)), rules)
 
     def plan_of(
         self,
@@ -192,7 +149,67 @@ class ScanPlanner:
         started: float,
         ranges: Sequence[ManifestRange] | None = None,
     ) -> ScanPlan:
+        trace = self._trace(tasks, counts, snapshot_id, started, ranges)
+        return self.plan_type(tasks, self.request, self._reader, trace)
+
+    def _query(self) -> Query:
+        request, rules = self.request, self.settings.rules
+        share_of = grouping = None
+        if rules.weigh == "projected":
+            share_of = frozenset([*index_by_id(request.selected), *filtered_fields(request.row_filter)])
+        if rules.group_by:
+            grouping = Grouping(rules.group_by, self._scan.table_metadata, request.case_sensitive)
+        return Query(self.pruning_filter(), request.schema, request.limit, share_of, grouping)
+
+    def _plan_snapshot(self, scan: DataScan, started: float) -> ScanPlan:
+        snapshot = scan.snapshot() if scan.snapshot_id is None else scan.table_metadata.snapshot_by_id(scan.snapshot_id)
+        if snapshot is None:
+            return self.plan_manifests((), (), None, started)
+        if plans_on_server(scan):
+            return self._plan_on_server(scan, snapshot, started)
+        manifests = read_manifest_list(self.table, snapshot)
+        ranges = [ManifestRange(manifest) for manifest in manifests if manifest.is_data]
+        deletes = [manifest for manifest in manifests if not manifest.is_data]
+        return self.plan_manifests(ranges, deletes, snapshot.snapshot_id, started)
+
+    def _plan_on_server(self, scan: DataScan, snapshot: Snapshot, started: float) -> ScanPlan:
+        """The plan reads with the credentials that came with the server's answer."""
+        from pyiceberg_planutil.manifests import server  # slow to import, and seldom needed
+
+        planned, io = server.plan_on_server(scan, self.table, snapshot.snapshot_id, self.request.row_filter)
+        counts = Counter(total_data_files=len(planned))
+        if miscounts_rows(snapshot, sum(task.file.record_count for task in planned)):
+            counts["miscounted_data_files"] = len(planned)
+        tasks = self.tasks_of([server.files_of_tasks(self.table, planned, self.finder.query)])
+        trace = self._trace(tasks, counts, snapshot.snapshot_id, started, ranges=None)
+        request = replace(self.request, io=io)
+        return self.plan_type(tasks, request, self.reader_type(request), trace)
+
+    def _plan_appends(self, scan: IncrementalAppendScan, started: float) -> ScanPlan:
+        has_no_range = scan.from_snapshot_id is None and scan.to_snapshot_id is None
+        if has_no_range and scan.table_metadata.current_snapshot_id is None:
+            return self.plan_manifests((), (), None, started)
+        after, last = snapshot_range(scan)
+        line = self.table.ancestry(last, after)
+        written = WrittenManifests(self.table, line)
+        appends = (snapshot for snapshot in line if operation(snapshot) == Operation.APPEND)
+        ranges = [ManifestRange(manifest, added_only=True) for snapshot in appends for manifest in written.by(snapshot)]
+        return self.plan_manifests(ranges, (), last, started)
+
+    def _trace(
+        self,
+        tasks: Tasks,
+        counts: Counter[str],
+        snapshot_id: int | None,
+        started: float,
+        ranges: Sequence[ManifestRange] | None,
+    ) -> Trace:
         seconds = perf_counter() - started
         logger.debug("Planned %d files into %d tasks in %.3f s", len(tasks.files), len(tasks), seconds)
-        trace = Trace(self._table_name, snapshot_id, self.request.row_filter, self.settings, counts, seconds, ranges)
-        return self.plan_type(tasks, self.request, self._reader, trace)
+        return Trace(self._table_name, snapshot_id, self.request.row_filter, self.settings, counts, seconds, ranges)
+
+
+def _table_name(scan: BaseScan) -> str | None:
+    """A static table is named by its location, which may hold a credential."""
+    name = ".".join(getattr(scan, "table_identifier", None) or ())
+    return redact(name.removeprefix("static-table."), {}) or None

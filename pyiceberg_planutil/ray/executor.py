@@ -1,0 +1,127 @@
+"""A `concurrent.futures` executor whose calls are Ray tasks."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, wait
+from functools import partial
+from math import ceil
+from threading import Lock, Thread
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import ray
+from cachetools.func import ttl_cache
+from ray.exceptions import RayTaskError
+
+from pyiceberg_planutil.pushdown.cluster import cluster_cpus
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# More tasks than can run keep workers busy between two, and make an autoscaling cluster grow.
+_TASKS_A_CPU = 2
+_FEWEST_TASKS = 4
+
+
+class _Call(NamedTuple):
+    future: Future[Any]
+    function: Callable[[], Any]
+
+
+class RayExecutor(Executor):
+    """Runs calls on a Ray cluster: for `plan_scan`, `plan_changes`, `plan_compaction` and `CompactionPlan.run`.
+
+    Ray gets twice as many calls as the cluster can run at once. The others wait here, where they can be cancelled.
+    Ray runs a call again if its worker or node dies. As with any Ray task, the first call starts Ray if need be.
+
+    Args:
+        ray_options: As for `ray.remote`: `num_cpus`, `memory`, `max_retries`, `runtime_env` and the like.
+    """
+
+    def __init__(self, **ray_options: Any) -> None:
+        self._task: Any = ray.remote(**{"name": "planutil", **ray_options})(_run)
+        self._cpus_a_task = ray_options.get("num_cpus") or 1
+        self._cluster_cpus = ttl_cache(maxsize=1, ttl=1)(cluster_cpus)  # each answer is a request to the cluster
+        self._lock = Lock()
+        self._waiting: deque[_Call] = deque()
+        self._sent: set[Future[Any]] = set()
+        self._is_shut_down = False
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        call = _Call(Future(), partial(fn, *args, **kwargs))
+        with self._lock:
+            if self._is_shut_down:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            if not ray.is_initialized():
+                ray.init()
+            self._waiting.append(call)
+        self._send_waiting()
+        return call.future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Take no more calls. Ray itself keeps running."""
+        with self._lock:
+            self._is_shut_down = True
+            futures = [*self._sent, *(call.future for call in self._waiting)]
+        if cancel_futures:
+            for future in reversed(futures):
+                future.cancel()
+        if wait:
+            _wait_for(futures)
+
+    def _send_waiting(self) -> None:
+        while call := self._next_call():
+            try:
+                outcome = self._task.remote(call.function).future()
+            except BaseException as error:  # it cannot be pickled, Ray has gone, or the user has pressed Ctrl-C
+                self._release(call.future)
+                call.future.set_exception(error)
+                if not isinstance(error, Exception):
+                    raise
+            else:
+                outcome.add_done_callback(partial(self._finish_on_a_thread, call.future))
+
+    def _next_call(self) -> _Call | None:
+        """Take the next call that has not been cancelled, if Ray has room for one."""
+        most = _FEWEST_TASKS
+        if self._waiting:
+            most = max(most, ceil(_TASKS_A_CPU * (self._cluster_cpus() or 0) / self._cpus_a_task))
+        with self._lock:
+            while self._waiting and len(self._sent) < most:
+                call = self._waiting.popleft()
+                if call.future.set_running_or_notify_cancel():
+                    self._sent.add(call.future)
+                    return call
+        return None
+
+    def _finish_on_a_thread(self, future: Future[Any], outcome: Future[Any]) -> None:
+        """Ray calls this on the thread that serves its connections, which must not wait for them."""
+        Thread(target=self._finish, args=(future, outcome), name="planutil-ray", daemon=True).start()
+
+    def _finish(self, future: Future[Any], outcome: Future[Any]) -> None:
+        self._release(future)
+        if error := outcome.exception():
+            future.set_exception(_as_raised(error))
+        else:
+            future.set_result(outcome.result())
+        self._send_waiting()
+
+    def _release(self, future: Future[Any]) -> None:
+        with self._lock:
+            self._sent.discard(future)
+
+
+def _run(function: Callable[[], T]) -> T:
+    return function()
+
+
+def _wait_for(futures: list[Future[Any]]) -> None:
+    wait([future for future in futures if not future.cancelled()])
+
+
+def _as_raised(error: BaseException) -> BaseException:
+    """Return the error that a call raised on its worker. Ray's wrapper, which has the traceback, becomes its cause."""
+    if not isinstance(error, RayTaskError):
+        return error
+    raised: BaseException = error.cause
+    raised.__cause__ = error
+    return raised
