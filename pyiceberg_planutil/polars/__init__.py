@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from pyiceberg_planutil.errors import needing_extra
+from pyiceberg_planutil.pushdown.placeholder import PLACEHOLDER, batches_with_placeholder, schema_with_placeholder
 from pyiceberg_planutil.pushdown.source import Pushdown, Readable, ReadOptions, Source
 from pyiceberg_planutil.reader.batches import empty_batch, joined
 
@@ -30,18 +31,26 @@ def scan_iceberg(source: Readable, **options: "Unpack[ReadOptions]") -> pl.LazyF
         options: Which rows to read, as for `table.scan()`, and the settings of `plan_scan`.
     """
     rows = Source(source, options)
-    return register_io_source(partial(_frames, rows), schema=pl.DataFrame(empty_batch(rows.schema)).schema)
+    schema = pl.DataFrame(empty_batch(schema_with_placeholder(rows))).schema
+    return register_io_source(partial(_frames, rows), schema=schema).drop(PLACEHOLDER.name)
 
 
 def _frames(
     source: Source, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None
 ) -> Iterator[pl.DataFrame]:
-    """Polars' limit comes before its predicate."""
-    needed = columns if columns is None or predicate is None else [*columns, *predicate.meta.root_names()]
-    pushdown = Pushdown(columns=needed, limit=limit)
-    if predicate is not None and limit is None:
-        pushdown = Pushdown(translate(predicate, source.fields).may_be_true, needed)
-    for batch in joined(source.plan(pushdown, workers=None).to_arrow_batch_reader()):
+    for batch in joined(batches_with_placeholder(source, _pushdown(source, columns, predicate, limit))):
         frame = pl.DataFrame(batch)
-        frame = frame if predicate is None else frame.filter(predicate)
-        yield frame if columns is None else frame.select(frame.get_column(name) for name in columns)
+        if predicate is not None:
+            frame = frame.filter(predicate)
+        if columns is not None:
+            frame = frame.select(map(frame.get_column, columns))  # `select` would take some names for patterns
+        yield frame
+
+
+def _pushdown(source: Source, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None) -> Pushdown:
+    if predicate is None:
+        return Pushdown(columns=columns, limit=limit)
+    needed = None if columns is None else [*columns, *predicate.meta.root_names()]
+    if limit is not None:  # Polars' limit comes before its predicate, which therefore must not prune
+        return Pushdown(columns=needed, limit=limit)
+    return Pushdown(translate(predicate, source.fields).may_be_true, needed)

@@ -1,13 +1,14 @@
-"""Tables, and a way to run the examples, for the tests of both engines."""
+"""Tables, and a way to run the examples, for the tests of the engines."""
 
 import subprocess
 import sys
 
+import duckdb
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from testbed.tables import Layout, schema_of
 from tests.support.manual import ROOT
-from tests.support.reading import numbered
+from tests.support.reading import local, numbered
 
 
 def with_deletes(create):
@@ -19,6 +20,32 @@ def with_deletes(create):
     writer.delete(writer.position_deletes({files[0]: [5]}), *writer.deletion_vectors({files[1]: [50]}))
     writer.delete(writer.equality_deletes({"id": [250]}))
     return writer.table, sorted({*range(300)} - {5, 150, 250})
+
+
+def days(create):
+    """Give a table of a file for each of the days 0 to 3, and those files."""
+    writer = create(schema_of(id="long", day="int", text="string"), partition_by=["day"])
+    files = writer.data_files({"id": range(8), "day": [n // 2 for n in range(8)], "text": [*"abcdefg", None]})
+    writer.append(*files)
+    return writer.table, files
+
+
+def remove(files):
+    for file in files:
+        local(file).unlink()
+
+
+def with_unreadable_text(writer):
+    """Give a scan of the ids 0 and 1 that fails if it reads `text`, which it takes for a number."""
+    writer.append(numbered(2))
+    wrong = schema_of(id="long", text="long").model_copy(update={"schema_id": writer.table.schema().schema_id})
+    scan = writer.table.scan()
+    scan.table_metadata = scan.table_metadata.model_copy(update={"schemas": [wrong]})
+    return scan
+
+
+def connect_duckdb():
+    return duckdb.connect(config={"autoinstall_known_extensions": False})
 
 
 def manifest_for_each_partition(create, count):
