@@ -12,7 +12,7 @@ from conformance.java.files import data_files
 from conformance.java.streams import SparkStream
 from conformance.java.table import SparkTable
 from conformance.rows import difference, rows_of
-from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, StreamingOffset
+from pyiceberg_planutil import CheckpointError, MicroBatchPlanner, ReadLimit, StreamingOffset
 
 SKIPS = {"streaming-skip-delete-snapshots": True, "streaming-skip-overwrite-snapshots": True}
 TWO_FILES = {"streaming-max-files-per-micro-batch": 2}
@@ -50,8 +50,8 @@ def drain(planner, limit):
         return [rows_of([batch.plan.to_arrow()]) for batch in planner.batches(limit=limit)]
 
 
-def resume(stream):
-    start = StreamingOffset.from_spark_checkpoint(str(stream.checkpoint))
+def resume(stream, **options):
+    start = StreamingOffset.from_spark_checkpoint(str(stream.checkpoint), **options)
     return sum(drain(planner_for(stream.table, start=start), ReadLimit(max_files=3)), Counter())
 
 
@@ -91,7 +91,10 @@ def test_resuming_from_sparks_checkpoint_gives_each_row_once(table, tmp_path, cr
     assert crash_at in (None, len(stream.batches))
     appended += append(table, range(500, 520), files=2)
 
-    assert not difference(stream.rows() + resume(stream), appended)
+    if crash_at is not None:
+        with pytest.raises(CheckpointError, match=f"began batch {crash_at}"):
+            resume(stream)
+    assert not difference(stream.rows() + resume(stream, uncommitted="read"), appended)
 
 
 def test_resuming_from_a_checkpoint_of_an_empty_table(table, tmp_path):

@@ -1,4 +1,4 @@
-"""Checks for the numbers, sizes and times that users pass in."""
+"""Checks for the flags, numbers, sizes and times that users pass in."""
 
 import operator
 import re
@@ -6,6 +6,7 @@ from datetime import timedelta
 from threading import TIMEOUT_MAX
 from typing import Any
 
+import numpy as np
 from pydantic import ByteSize, TypeAdapter
 
 from pyiceberg_planutil.errors import argument
@@ -19,6 +20,18 @@ _TIME = re.compile(
     r"\s*(\d*\.?\d+)\s*(?:(ms)|(s)(?:ec|econd)?s?|(m)(?:ins?|inutes?)?|(h)(?:ours?)?)?\s*", re.IGNORECASE
 )
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+def flag(name: str, value: Any) -> bool:
+    """Return `value` if it is True or False. Any text, even "no", would count as true.
+
+    >>> flag("changes", "no")
+    Traceback (most recent call last):
+    TypeError: changes must be True or False: 'no'
+    """
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False: {value!r}")
+    return bool(value)
 
 
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:
@@ -61,7 +74,8 @@ def seconds(name: str, value: float | timedelta | str) -> float:
         if not (time := _TIME.fullmatch(value)):
             raise ValueError(argument(name) + f" must be a time such as 5, 500ms or 2m: {value!r}")
         number, *units = time.groups()
-        value = float(number) * _SECONDS_IN[next(filter(None, units), "s").lower()]
+        unit = next(filter(None, units), "s")
+        value = float(number) * _SECONDS_IN[unit.lower()]
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise TypeError(f"{name} must be a number of seconds, a timedelta or a text such as '5s': {value!r}")
     if not 0 <= value < TIMEOUT_MAX:

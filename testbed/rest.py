@@ -1,14 +1,14 @@
-"""A read-only REST catalog on loopback, in front of another catalog, that can plan scans on the server.
+"""A REST catalog on loopback, in front of another catalog, that can plan scans on the server.
 
     with RestServer(sql_catalog, planning="submitted", page_size=2) as server:
         table = server.client().load_table("db.events")
 
-Write through the catalog behind it. The server prunes nothing: the spec lets it leave filtering to the client.
+Create tables in the catalog behind it. The server prunes nothing: the spec lets it leave filtering to the client.
 """
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from threading import Thread
 from typing import Any, Literal
@@ -18,7 +18,9 @@ from flask import Flask, request
 from more_itertools import chunked, partition
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.rest import RestCatalog
-from pyiceberg.exceptions import NoSuchTableError
+from pyiceberg.exceptions import CommitFailedException, NoSuchTableError
+from pyiceberg.table import CommitTableRequest, Table
+from pyiceberg.typedef import IcebergBaseModel
 from werkzeug.serving import make_server
 
 from testbed.manifests import DATA
@@ -36,11 +38,12 @@ class RestServer:
         planning: How a planning request ends. "submitted" completes at the second poll. None leaves it to the client.
         page_size: Data files in each plan task; each page names the next. None puts all in the first reply.
         residuals: Whether tasks repeat the request's filter as their residual. The spec lets a server leave it out.
-        table_credentials: Storage properties vended with a table.
+        table_credentials: Storage properties vended with a table, or a function that gives them at each load.
         plan_credentials: Storage properties vended with a completed plan.
         more_plan_credentials: The same for other prefixes than the table's location, by prefix.
         table_config: The config that is sent with a table.
         token: The bearer token that requests must carry. The OAuth endpoint gives it to anyone.
+        failures: HTTP statuses with which to answer the next requests.
         calls: The name and JSON body of each request so far.
     """
 
@@ -48,11 +51,12 @@ class RestServer:
     planning: Literal["completed", "submitted", "failed", "cancelled"] | None = "completed"
     page_size: int | None = None
     residuals: bool = False
-    table_credentials: Mapping[str, str] | None = field(default=None, repr=False)
+    table_credentials: Mapping[str, str] | Callable[[], Mapping[str, str]] | None = field(default=None, repr=False)
     plan_credentials: Mapping[str, str] | None = field(default=None, repr=False)
     more_plan_credentials: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
     table_config: Mapping[str, str] = field(default_factory=dict)
     token: str = field(default="made-up-catalog-token", repr=False)
+    failures: list[int] = field(default_factory=list)
     calls: list[tuple[str, Any]] = field(default_factory=list, init=False)
 
     def __enter__(self) -> "RestServer":
@@ -60,6 +64,7 @@ class RestServer:
         self._pages: dict[str, Json] = {}
         self._routes = {
             f"GET {_TABLE}": self._load_table,
+            f"POST {_TABLE}": self._commit,
             f"POST {_TABLE}/plan": self._plan,
             f"GET {_TABLE}/plan/{{plan-id}}": self._poll,
             f"DELETE {_TABLE}/plan/{{plan-id}}": self._cancel,
@@ -86,6 +91,9 @@ class RestServer:
         app = Flask(__name__)
         app.before_request(self._admit)
         app.register_error_handler(NoSuchTableError, lambda error: _error(404, "NoSuchTableException", str(error)))
+        app.register_error_handler(
+            CommitFailedException, lambda error: _error(409, "CommitFailedException", str(error))
+        )
         app.add_url_rule("/v1/oauth/tokens", "token", self._token, methods=["POST"])
         app.add_url_rule("/v1/config", "config", self._config)
         for endpoint, view in self._routes.items():
@@ -95,6 +103,8 @@ class RestServer:
 
     def _admit(self) -> tuple[Json, int] | None:
         self.calls.append((request.endpoint, request.get_json(silent=True)))
+        if self.failures:
+            return _error(self.failures.pop(0), "RuntimeException", "The request has failed, as the test asked")
         if request.endpoint != "token" and request.headers.get("Authorization") != f"Bearer {self.token}":
             return _error(401, "NotAuthorizedException", "Not authorized to make this request")
         return None
@@ -108,9 +118,20 @@ class RestServer:
 
     def _load_table(self, namespace: str, table: str) -> Json:
         loaded = self.catalog.load_table((namespace, table))
-        with loaded.io.new_input(loaded.metadata_location).open() as stream:
-            reply = {"metadata-location": loaded.metadata_location, "metadata": json.loads(stream.read())}
-        return reply | {"config": dict(self.table_config)} | _vend({loaded.location(): self.table_credentials})
+        reply = _stored(loaded)
+        if request.args.get("snapshots") == "refs":
+            referenced = {ref.snapshot_id for ref in loaded.refs().values()}
+            snapshots = reply["metadata"]["snapshots"]
+            reply["metadata"]["snapshots"] = [one for one in snapshots if one["snapshot-id"] in referenced]
+        vended = self.table_credentials() if callable(self.table_credentials) else self.table_credentials
+        return reply | {"config": dict(self.table_config)} | _vend({loaded.location(): vended})
+
+    def _commit(self, namespace: str, table: str) -> Json:
+        asked = CommitTableRequest.model_validate_json(request.data)
+        loaded = self.catalog.load_table((namespace, table))
+        committed = self.catalog.commit_table(loaded, asked.requirements, asked.updates)
+        metadata = json.loads(IcebergBaseModel.model_dump_json(committed.metadata))
+        return {"metadata-location": committed.metadata_location, "metadata": metadata}
 
     def _plan(self, namespace: str, table: str) -> Json | tuple[Json, int]:
         if "start-snapshot-id" in request.json:
@@ -150,6 +171,11 @@ class RestServer:
 
     def _fetch_tasks(self, **_: str) -> Json | tuple[Json, int]:
         return self._pages.get(request.json["plan-task"]) or _error(404, "NoSuchPlanTaskException", "No such plan task")
+
+
+def _stored(table: Table) -> Json:
+    with table.io.new_input(table.metadata_location).open() as stream:
+        return {"metadata-location": table.metadata_location, "metadata": json.loads(stream.read())}
 
 
 def _vend(by_prefix: Mapping[str, Mapping[str, str] | None]) -> Json:

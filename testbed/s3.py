@@ -16,6 +16,9 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from multiprocessing import get_context
 from multiprocessing.managers import BaseManager
+from uuid import uuid4
+
+from pyarrow.fs import AwsStandardS3RetryStrategy
 
 from testbed.s3_front import Front
 
@@ -41,6 +44,32 @@ def s3_server() -> Iterator[Front]:
             if (response := connection.getresponse()).status != 200:
                 raise OSError(f"Cannot create the bucket: {response.read()!r}")
         yield front
+
+
+class NoRetries(AwsStandardS3RetryStrategy):
+    """For `s3.retry-strategy-impl`: Arrow then reports a failed request at once."""
+
+    def __init__(self) -> None:
+        super().__init__(max_attempts=1)
+
+
+class Keys:
+    """Vends new keys at each call, as a catalog's `table_credentials`, and has the server refuse them on demand."""
+
+    def __init__(self, front: Front) -> None:
+        self.vended: list[str] = []
+        self._front = front
+        self._expired = 0
+
+    def __call__(self) -> dict[str, str]:
+        self.vended.append(key := f"vended-{uuid4().hex}")
+        return {"s3.access-key-id": key, "s3.session-token": f"token-of-{key}"}
+
+    def expire(self) -> None:
+        """Expire all that were vended so far."""
+        for key in self.vended[self._expired :]:
+            self._front.expire_credentials(key)
+            self._expired += 1
 
 
 def s3_properties(endpoint: str, file_io: str = "pyarrow", access_key: str = "testbed") -> dict[str, str]:

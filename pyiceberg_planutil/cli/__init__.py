@@ -56,7 +56,8 @@ def plan_command(access: Access, /, **options: Any) -> None:
 
 @planutil.command()
 @query_options
-@click.option("--rows", "--json", is_flag=True, help="Print the rows as JSON Lines.")
+@click.option("--rows", is_flag=True, help="Print the rows as JSON Lines.")
+@click.option("--json", "as_json", is_flag=True, help="Print each batch's line as JSON.")
 @click.option(
     "--start",
     metavar="WHERE",
@@ -67,7 +68,7 @@ def plan_command(access: Access, /, **options: Any) -> None:
 @click.option("--branch", "--ref", metavar="NAME", help="Follow this branch. [main]")
 @click.option("--every", metavar="TIME", help="From one batch to the next, such as 500ms or 1m. [2s]")
 @click.option("--once", is_flag=True, help="Take what is there now, and stop.")
-@click.option("--checkpoint", metavar="FOLDER", help="Keep progress here and resume from it, whatever --start says.")
+@click.option("--checkpoint", metavar="FOLDER", help="Resume from here, and with --rows keep progress here.")
 @click.option("--max-files", type=int, metavar="N", help="The most files in a batch.")
 @click.option("--max-rows", type=int, metavar="N", help="End a batch with the file that reaches N rows.")
 @click.option("--max-bytes", metavar="SIZE", help="End a batch with the file that reaches SIZE.")
@@ -80,8 +81,9 @@ def plan_command(access: Access, /, **options: Any) -> None:
 def tail_command(access: Access, /, every: str | None, once: bool, **options: Any) -> None:
     """Follow a table, one micro-batch at a time.
 
-    Prints a line for each batch, or its rows. TABLE is a name in a catalog, or a metadata file, which never grows. A
-    batch is committed to the checkpoint only after its output is flushed.
+    Prints a line for each batch, or its rows. TABLE is a name in a catalog, or a metadata file, which never grows.
+    With --rows, a batch is committed to the checkpoint after its output is flushed. Without, the checkpoint is only
+    read, and its consumer goes on.
 
     \b
       planutil tail db.events --start latest
@@ -91,7 +93,28 @@ def tail_command(access: Access, /, every: str | None, once: bool, **options: An
         raise click.UsageError("Give --every or --once, not both.")
     from pyiceberg_planutil.cli.tail import run
 
-    run(access, every=_DEFAULT_INTERVAL if every is None and not once else every, **options)
+    if every is None and not once:
+        every = _DEFAULT_INTERVAL
+    run(access, every=every, **options)
+
+
+@planutil.command()
+@click.argument("name", metavar="TABLE")
+@click.option("--checkpoint", metavar="FOLDER", required=True, help="The stream's checkpoint, a folder or a URI.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@access_options
+@click.pass_obj
+def status_command(access: Access, /, **options: Any) -> None:
+    """Show where a stream stands, and how far behind it is.
+
+    It writes nothing, so the stream's consumer goes on. It fails if the stream has lost its place in the table.
+
+    \b
+      planutil status db.events --checkpoint progress/
+    """
+    from pyiceberg_planutil.cli.status import run
+
+    run(access, **options)
 
 
 @planutil.command()
@@ -108,6 +131,8 @@ def tail_command(access: Access, /, every: str | None, once: bool, **options: An
 @click.option("--rewrite-all", is_flag=True, help="Rewrite every file.")
 @click.option("--max-file-group-size", metavar="SIZE", help="The most that one group reads. [100 GiB]")
 @click.option("--max-files-to-rewrite", type=int, metavar="N", help="Rewrite no more than N files.")
+@click.option("--ray", "on_ray", is_flag=True, help="Rewrite on the Ray cluster at RAY_ADDRESS, or on a local one.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @access_options
 @click.pass_obj
 def compact_command(access: Access, /, **options: Any) -> None:

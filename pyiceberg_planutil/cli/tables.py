@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,14 @@ from pyiceberg.utils.config import Config
 
 from pyiceberg_planutil.cli.access import Access
 from pyiceberg_planutil.errors import PlanUtilError
+from pyiceberg_planutil.io.catalogs import refuse_unknown_type
 from pyiceberg_planutil.io.directory import open_directory
 from pyiceberg_planutil.io.faults import naming_file
+from pyiceberg_planutil.io.retries import is_overload, retried
 from pyiceberg_planutil.io.waits import Latch
 
 _METADATA_FILE = re.compile(r".*://.*|.*\.json(\.gz)?")
+_SQLITE_FILE = re.compile(r"sqlite[\w+]*:///(?!file:|:memory:)([^?]+).*")
 _WHAT_TABLE_IS = "TABLE is a name such as db.events, or a file that ends in .metadata.json"
 
 
@@ -32,7 +36,8 @@ def load_table(name: str, access: Access) -> Table:
     access.remember(configured)
     names_catalog = access.catalog or "uri" in access.properties
     if _METADATA_FILE.fullmatch(name) or (re.search(r"[/\\]", name) and not names_catalog):
-        table = _from_file(name, {**(configured if access.catalog else {}), **access.properties})
+        lent = configured if access.catalog else {}
+        table = _from_file(name, {**lent, **access.properties}, access)
     elif configured or access.properties:
         table = _from_catalog(name, catalog, access, configured)
     else:
@@ -47,26 +52,34 @@ def _from_catalog(name: str, catalog: str, access: Access, configured: Mapping[s
     if "." not in name:
         raise ClickException(f"{name!r} has no namespace. {_WHAT_TABLE_IS}.")
     # Left alone, pyiceberg would create a database that is not there, and its own tables in one that lacks them.
-    database = re.fullmatch(
-        r"sqlite[\w+]*:///(?!file:|:memory:)([^?]+).*", str({**configured, **access.properties}.get("uri"))
-    )
+    uri = access.properties.get("uri", configured.get("uri"))
+    database = _SQLITE_FILE.fullmatch(str(uri))
     if database and not Path(database[1]).is_file():
         raise ClickException(f"There is no SQLite database at {Path(database[1]).absolute()}.")
-    try:
+
+    def load() -> Table:
         return load_catalog(catalog, **{"init_catalog_tables": "false", **access.properties}).load_table(name)
+
+    try:
+        return retried(load, name, access, is_worth_retrying=is_overload)
+    except (ValidationError, pydantic.ValidationError) as error:
+        refuse_unknown_type(name, error)
+        raise
     except (NoSuchTableError, NoSuchNamespaceError) as error:
         hint = "" if access.catalog else " If the catalog has another name, give it with --catalog."
         raise ClickException(f"The catalog {catalog!r} has no table {name!r}.{hint}") from error
 
 
-def _from_file(name: str, properties: Mapping[str, Any]) -> Table:
+def _from_file(name: str, properties: Mapping[str, Any], access: Access) -> Table:
     location = name if re.match(r"\w{2,}:", name) else str(Path(name).expanduser().absolute())
     with naming_file(location, properties):
         try:
-            return StaticTable.from_metadata(location, dict(properties))
+            load = partial(StaticTable.from_metadata, location, dict(properties))
+            return retried(load, location, access, is_worth_retrying=is_overload)
         except (FileNotFoundError, NotADirectoryError):
             reason = "there is no such file" if location.endswith(".metadata.json") else _no_hint(location, properties)
         except (ValidationError, UnicodeDecodeError) as error:
+            refuse_unknown_type(location, error)
             reason = f"it is not valid Iceberg table metadata ({_first_fault(error)})"
     raise ClickException(f"Cannot read {location}: {reason}")
 

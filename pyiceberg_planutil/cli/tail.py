@@ -1,7 +1,9 @@
-"""`planutil tail`: follow a table, printing each micro-batch before committing it."""
+"""`planutil tail`: follow a table, printing a line for each micro-batch, or its rows before committing it."""
 
+import json
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from pyiceberg.table import StaticTable
@@ -11,8 +13,9 @@ from pyiceberg_planutil.cli.access import Access
 from pyiceberg_planutil.cli.json_lines import json_lines
 from pyiceberg_planutil.cli.query import parse_filter, parse_names
 from pyiceberg_planutil.cli.tables import load_table
-from pyiceberg_planutil.cli.terminal import flush, goes_to_file, working, write_line
+from pyiceberg_planutil.cli.terminal import end_last_line, flush, goes_to_file, working, write_line
 from pyiceberg_planutil.display.words import counted, size
+from pyiceberg_planutil.streaming.observer import Observer
 from pyiceberg_planutil.streaming.offsets import ReadLimit
 from pyiceberg_planutil.streaming.runner import MicroBatch, MicroBatchPlanner
 
@@ -25,6 +28,7 @@ def run(
     every: str | None,
     checkpoint: str | None,
     rows: bool,
+    as_json: bool,
     **options: Any,
 ) -> None:
     limit = ReadLimit(options.pop("max_files"), options.pop("max_rows"), options.pop("max_bytes"))
@@ -33,7 +37,10 @@ def run(
         table = load_table(name, access)
     interval = None if every is None else seconds("every", every)
     interval = None if isinstance(table, StaticTable) else interval
-    with MicroBatchPlanner(table, row_filter=row_filter, selected_fields=fields, **options) as planner:
+    planner_type = MicroBatchPlanner if rows else Observer  # only who delivers the rows may commit them
+    if rows:
+        end_last_line()
+    with planner_type(table, row_filter=row_filter, selected_fields=fields, **options) as planner:
         batches = planner.batches(limit, interval, checkpoint)
         while True:
             # A spinner would garble the lines of a program further down the pipe.
@@ -44,7 +51,7 @@ def run(
             if rows:
                 _write_rows(batch)
             else:
-                write_line(_summary(batch))
+                write_line(json.dumps(_figures(batch)) if as_json else _summary(batch))
             flush()
             batch.commit()
 
@@ -60,6 +67,18 @@ def _write_rows(batch: MicroBatch) -> None:
 
 def _owns_screen() -> bool:
     return sys.stdout.isatty() or goes_to_file()
+
+
+def _figures(batch: MicroBatch) -> dict[str, Any]:
+    return {
+        "batch_id": batch.batch_id,
+        "start": json.loads(batch.start.to_json()),
+        "end": json.loads(batch.end.to_json()),
+        "files": batch.files,
+        "rows": batch.rows,
+        "size_bytes": batch.size_bytes,
+        "behind": asdict(batch.behind),
+    }
 
 
 def _summary(batch: MicroBatch) -> str:

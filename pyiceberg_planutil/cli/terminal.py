@@ -5,7 +5,8 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from rich.console import Console, RenderableType
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -21,6 +22,17 @@ def show(*parts: RenderableType, wrap: bool = True) -> None:
 def write_line(line: str) -> None:
     """Print for a program: UTF-8 and line feeds on every platform."""
     sys.stdout.buffer.write(f"{line}\n".encode())
+
+
+def end_last_line() -> None:
+    """If output is appended to a file that ends in half a line, as after a kill, start a new line."""
+    if not goes_to_file():
+        return
+    # Standard output is not open for reading. Linux lets its file be opened again.
+    with suppress(OSError), Path(f"/proc/self/fd/{sys.stdout.fileno()}").open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        if file.read(1) != b"\n":
+            write_line("")
 
 
 def flush() -> None:

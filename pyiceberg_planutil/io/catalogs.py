@@ -37,7 +37,7 @@ def reloaded(table: Table) -> Table:
         try:
             fresh.refresh()
         except (ValidationError, exceptions.ValidationError) as error:
-            _refuse_unknown_type(table, error)
+            refuse_unknown_type(name_of(table), error)
             raise
 
     both = SimpleNamespace(properties={"io": io.properties, "catalog": table.catalog.properties})
@@ -164,7 +164,8 @@ def _is_worth_loading_again(error: Exception) -> bool:
     return may_pass(error) or is_unexplained
 
 
-def _refuse_unknown_type(table: Table, error: Exception) -> None:
+def refuse_unknown_type(table_name: str, error: Exception) -> None:
+    """Raise `UnsupportedError` if loading a table has failed on a type that pyiceberg lacks, such as variant."""
     if not (found := re.search(r"Unsupported field type: '([^']+)'", str(error))):
         return
     type_name = found[1]
@@ -173,5 +174,5 @@ def _refuse_unknown_type(table: Table, error: Exception) -> None:
     names = {field["name"] for field in objects if field.get("type") == type_name and "name" in field}
     column = f"the column {min(names)}" if names else "a column"
     raise UnsupportedError(
-        f"The table {name_of(table)} has {column} of type {type_name}, which pyiceberg cannot load"
+        f"The table {table_name} has {column} of type {type_name}, which pyiceberg cannot load"
     ) from None

@@ -73,6 +73,11 @@ def may_pass(error: BaseException) -> bool:
     return any(map(_is_of_a_passing_kind, causes))
 
 
+def is_overload(error: BaseException) -> bool:
+    """Tell whether a server has answered that it is busy or failing. Unlike silence, that proves its address right."""
+    return may_pass(error) and (_http_status(error) is not None or "SLOW_DOWN" in str(error))
+
+
 def is_refusal(error: BaseException) -> bool:
     """Tell whether a store has refused a request in a way that expired credentials would explain."""
     if may_pass(error):

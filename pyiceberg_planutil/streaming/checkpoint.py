@@ -12,13 +12,14 @@ Invariants:
 """
 
 import json
+import logging
 import re
 import secrets
 import zlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from pydantic import TypeAdapter
@@ -29,6 +30,8 @@ from pyiceberg_planutil.streaming.offsets import StreamPosition
 
 FORMAT_VERSION = 2
 MAX_PENDING = 1000
+
+logger = logging.getLogger(__name__)
 
 _MARKER = "planutil-checkpoint"
 _RANKED = re.compile(r"(?P<rank>\d{10}-[0-9a-f]{16})\.(claim|json)(\.tmp)?")
@@ -70,23 +73,30 @@ class State:
         return TypeAdapter(cls).validate_python(fields)
 
 
+class Identity(NamedTuple):
+    """What a checkpoint is bound to."""
+
+    table_uuid: str
+    branch: str
+    changes: bool
+
+
 class Checkpoint:
-    def __init__(
-        self, directory: Directory, table_uuid: str, branch: str, changes: bool, initial: Callable[[], StreamPosition]
-    ) -> None:
-        """Open a checkpoint, or create it at `initial()`, and take it over from any consumer that has it."""
+    def __init__(self, directory: Directory, identity: Identity, initial: Callable[[], State]) -> None:
+        """Open a checkpoint, or create it with `initial()`, and take it over from any consumer that has it."""
         self._directory = directory
+        self._identity = identity
         self._lock = Lock()
         self._beyond_pending: StreamPosition | None = None
         names = directory.names()
         # A first look, so that a consumer that cannot start does not stop one that is running.
-        state = self._load(names, table_uuid, branch, changes) or State(table_uuid, branch, initial(), changes=changes)
-        epoch = max((int(rank.partition("-")[0]) for rank in _ranks(names).values()), default=0) + 1
-        self._rank = f"{epoch:010d}-{secrets.token_hex(8)}"
+        state = self._load(names) or initial()
+        last_epoch = max((int(rank.partition("-")[0]) for rank in _ranks(names).values()), default=0)
+        self._rank = f"{last_epoch + 1:010d}-{secrets.token_hex(8)}"
         directory.write(f"{self._rank}.claim", b"")
 
         names = directory.names()
-        self._save(self._load(names, table_uuid, branch, changes) or state)
+        self._save(self._load(names) or state)
         if _MARKER not in names:
             directory.write(_MARKER, b"This directory is a checkpoint of pyiceberg-planutil.\n")
         for name, rank in _ranks(names).items():
@@ -94,7 +104,7 @@ class Checkpoint:
                 directory.delete(name)
 
     def begin(self, batch_id: int, planned: Range) -> None:
-        """Store a batch's range, or for one that comes again, make sure that this consumer still has the say."""
+        """Store a batch's range, or for one that comes again, make sure that this consumer has not been replaced."""
         with self._lock:
             state = self.state
             if batch_id < state.next_batch_id + len(state.pending):
@@ -112,8 +122,15 @@ class Checkpoint:
                 raise CheckpointError(f"Commit batches in order: batch {state.next_batch_id} comes before {batch_id}")
             if batch_id == state.next_batch_id:
                 done, *rest = state.pending
-                position = done.end if rest else self._beyond_pending or done.end
+                position = self._beyond_pending if self._beyond_pending and not rest else done.end
                 self._save(replace(state, committed=position, next_batch_id=batch_id + 1, pending=tuple(rest)))
+                figures = {
+                    "event": "checkpoint",
+                    "stream_id": state.stream_id,
+                    "batch_id": batch_id,
+                    "offset": position.offset.to_json(),
+                }
+                logger.info("Committed batch %d to %s", batch_id, self._directory.label, extra=figures)
 
     def skip_to(self, position: StreamPosition) -> None:
         """Move past snapshots that have nothing to read, so that their expiry is no gap."""
@@ -137,37 +154,58 @@ class Checkpoint:
                 f"Another consumer has opened the checkpoint {self._directory.label}; this one must stop"
             )
 
-    def _load(self, names: list[str], table_uuid: str, branch: str, changes: bool) -> State | None:
-        label = self._directory.label
-        newest = max((name for name in _ranks(names) if name.endswith(".json")), default=None)
-        if newest is None:
-            if _MARKER in names:
-                raise CheckpointError(f"The checkpoint {label} is damaged: its state file is missing")
-            if {"offsets", "commits"} <= set(names):
-                raise CheckpointError(
-                    f"{label} is a Spark checkpoint. Use a new directory, and pass"
-                    " start=StreamingOffset.from_spark_checkpoint(...)"
-                )
-            return None
-        try:
-            state = State.from_bytes(self._directory.read(newest))
-        except (TypeError, ValueError) as error:
-            raise CheckpointError(f"The checkpoint {label} is damaged or too new: in {newest}, {error}") from error
-        if state.table_uuid != table_uuid:
-            raise CheckpointError(
-                f"The checkpoint {label} belongs to the table with UUID {state.table_uuid}, not {table_uuid}."
-                " If the table was dropped and created again, use a new checkpoint."
-            )
-        if state.branch != branch:
-            raise CheckpointError(f"The checkpoint {label} follows the branch {state.branch!r}, not {branch!r}")
-        if state.changes != changes:
-            kind, how = ("changes", "with") if state.changes else ("appends", "without")
-            raise CheckpointError(
-                f"The checkpoint {label} is of a stream of {kind}. Go on {how} "
-                + argument("changes", True)
-                + ", or use a new checkpoint, which starts a new stream."
-            )
+    def _load(self, names: list[str]) -> State | None:
+        if state := _newest_state(self._directory, names):
+            require_same_stream(state, self._identity, self._directory)
         return state
+
+
+def read_state(directory: Directory) -> State | None:
+    """Return a checkpoint's state, or None if it is new. This writes nothing."""
+    names = directory.names()
+    while True:
+        try:
+            return _newest_state(directory, names)
+        except CheckpointError:
+            earlier, names = names, directory.names()
+            if set(names) == set(earlier):  # else a new consumer may have replaced the file meanwhile
+                raise
+
+
+def require_same_stream(state: State, identity: Identity, directory: Directory) -> None:
+    label = directory.label
+    if state.table_uuid != identity.table_uuid:
+        raise CheckpointError(
+            f"The checkpoint {label} belongs to the table with UUID {state.table_uuid}, not {identity.table_uuid}."
+            " If the table was dropped and created again, use a new checkpoint."
+        )
+    if state.branch != identity.branch:
+        raise CheckpointError(f"The checkpoint {label} follows the branch {state.branch!r}, not {identity.branch!r}")
+    if state.changes != identity.changes:
+        kind, how = ("changes", "with") if state.changes else ("appends", "without")
+        raise CheckpointError(
+            f"The checkpoint {label} is of a stream of {kind}. Go on {how} "
+            + argument("changes", True)
+            + ", or use a new checkpoint, which starts a new stream."
+        )
+
+
+def _newest_state(directory: Directory, names: list[str]) -> State | None:
+    label = directory.label
+    newest = max((name for name in _ranks(names) if name.endswith(".json")), default=None)
+    if newest is None:
+        if _MARKER in names:
+            raise CheckpointError(f"The checkpoint {label} is damaged: its state file is missing")
+        if "offsets" in names and "commits" in names:
+            raise CheckpointError(
+                f"{label} is a Spark checkpoint. Use a new directory, and pass"
+                " start=StreamingOffset.from_spark_checkpoint(...)"
+            )
+        return None
+    try:
+        return State.from_bytes(directory.read(newest))
+    except (TypeError, ValueError) as error:
+        raise CheckpointError(f"The checkpoint {label} is damaged or too new: in {newest}, {error}") from error
 
 
 def _ranks(names: list[str]) -> dict[str, str]:

@@ -28,9 +28,11 @@ class Run(NamedTuple):
     def between(self, start: float, stop: float) -> "Run":
         """Keep the files whose positions lie in [start, stop)."""
         first, end = self.positions.start, self.positions.stop
-        low, high = int(min(max(start, first), end)), int(max(min(stop, end), first))
+        low = int(min(max(start, first), end))
+        high = int(min(max(stop, first), end))
         shift = self.files.start - first
-        files = self.files._replace(start=low + shift, stop=self.files.stop if high == end else high + shift)
+        files_stop = self.files.stop if high == end else high + shift
+        files = self.files._replace(start=low + shift, stop=files_stop)
         return Run(self.snapshot_id, range(low, high), files)
 
     @property
@@ -65,11 +67,12 @@ class Numbering:
         """Return how many files have this position or a later one."""
         if (at := bisect_right(self._ends, start)) == len(self.runs):
             return 0
-        return len(self.runs[at].between(start, inf).positions) + self._totals[-1] - self._totals[at]
+        in_later_runs = self._totals[-1] - self._totals[at]
+        return len(self.runs[at].between(start, inf).positions) + in_later_runs
 
 
 class WholeCommit(NamedTuple):
-    """A commit that cannot be cut, with what its summary says that it added and removed. It is its own numbering."""
+    """A commit that cannot be cut, with the counts in its summary. It serves as a `Numbering` of one position."""
 
     end: StreamingOffset
     files: int
@@ -93,7 +96,7 @@ class WholeCommit(NamedTuple):
         return [self]
 
     def between(self, start: int, stop: float = inf) -> Iterator["WholeCommit"]:
-        return iter(self.runs if start == 0 < stop else ())
+        return iter(self.runs if start == 0 and stop > 0 else ())
 
     def count_from(self, start: int) -> int:
         return self.files if start == 0 else 0

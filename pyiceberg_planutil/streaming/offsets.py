@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from pyiceberg_planutil.arguments import byte_count, whole_number
 from pyiceberg_planutil.errors import Message, argument
-from pyiceberg_planutil.streaming.spark import committed_offset
+from pyiceberg_planutil.streaming.spark import spark_offset
 
 _VERSION = 1
 
@@ -58,7 +58,11 @@ class StreamingOffset:
 
     @classmethod
     def from_spark_checkpoint(
-        cls, directory: str | os.PathLike[str], source: int | None = None, properties: Mapping[str, str] | None = None
+        cls,
+        directory: str | os.PathLike[str],
+        source: int | None = None,
+        properties: Mapping[str, str] | None = None,
+        uncommitted: Literal["read", "skip"] | None = None,
     ) -> "StreamingOffset":
         """Return the offset up to which a Spark Structured Streaming query has committed.
 
@@ -66,8 +70,10 @@ class StreamingOffset:
             directory: The query's `checkpointLocation`, a path or a URI.
             source: Which of the query's sources the table is, if it has several.
             properties: `FileIO` properties that reach an object store, such as `table.io.properties`.
+            uncommitted: Whether to "read" again or to "skip" a batch that Spark began and did not commit. Without
+                it, such a batch is a `CheckpointError`.
         """
-        return committed_offset(directory, source, properties or {}, cls.from_json)
+        return spark_offset(directory, source, properties or {}, uncommitted, cls.from_json)
 
 
 NOTHING_YET = StreamingOffset(-1, -1)
@@ -82,7 +88,7 @@ class StreamPosition:
     """Whether no file of the snapshot is left."""
     sequence_number: int = 0
     not_before_ms: int | None = None
-    """With "nothing yet": the time before which commits are passed over."""
+    """The start time, until a commit has reached it. `offset` is then "nothing yet", or the last commit before it."""
 
 
 @dataclass(frozen=True, init=False)

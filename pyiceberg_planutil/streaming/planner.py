@@ -24,6 +24,7 @@ from pyiceberg_planutil.scan.planner import ScanPlanner, checked_branch
 from pyiceberg_planutil.scan.settings import SplitSettings
 from pyiceberg_planutil.streaming.offsets import (
     NO_LIMIT,
+    NOTHING_YET,
     ReadLimit,
     Start,
     StreamingOffset,
@@ -37,6 +38,7 @@ T = TypeVar("T")
 
 _QUICK_REFRESH = 0.05
 _LONGEST_PAUSE = 60
+_PAUSE_PER_REFRESH_SECOND = 10
 
 
 class OffsetPlanner:
@@ -66,6 +68,7 @@ class OffsetPlanner:
         self._timeline = self._new_timeline(earlier=None)
         self._refreshed_at, self._refresh_seconds = monotonic(), 0.0
         self._as_given = self._timeline if start == "latest" else None
+        """The caller's version of the table, after which "latest" starts."""
         self._initial: StreamPosition | None = None
         self._positions: LRUCache[StreamingOffset, StreamPosition] = LRUCache(maxsize=64)
 
@@ -99,14 +102,16 @@ class OffsetPlanner:
             raise TypeError(f"Expected a StreamingOffset, got {offset!r}")
         if self._initial is not None and offset == self._initial.offset:
             return self._initial
-        return self._positions.get(offset) or StreamPosition(offset, not_before_ms=not_before_ms(self._start))
+        if offset == NOTHING_YET:
+            return StreamPosition(offset, not_before_ms=not_before_ms(self._start))
+        return self._positions.get(offset) or StreamPosition(offset)
 
     def _is_refresh_due(self, eagerly: bool) -> bool:
-        """Tell whether to refresh although there is enough to read, to notice rollbacks and renew credentials.
+        """Tell whether to refresh although there is enough to read, to see rollbacks and give workers new keys.
 
         Loading a long history is slow, so even an eager stream gives it no more than a tenth of its time.
         """
-        pause = 10 * (self._refresh_seconds - _QUICK_REFRESH) if eagerly else _LONGEST_PAUSE
+        pause = _PAUSE_PER_REFRESH_SECOND * (self._refresh_seconds - _QUICK_REFRESH) if eagerly else _LONGEST_PAUSE
         return monotonic() - self._refreshed_at >= min(pause, _LONGEST_PAUSE)
 
     def _ask(self, question: Callable[[Timeline], T], refresh: bool) -> T:

@@ -1,12 +1,12 @@
 """`MicroBatchPlanner`: triggers, prefetch and checkpoints around the planning of offset ranges."""
 
+import logging
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
-from itertools import compress
 from time import monotonic, perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
@@ -16,14 +16,14 @@ from pyiceberg.table import ALWAYS_TRUE, Table
 from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Operation
 
-from pyiceberg_planutil.arguments import seconds
+from pyiceberg_planutil.arguments import flag, seconds
 from pyiceberg_planutil.errors import CheckpointError, PlanUtilError, argument
-from pyiceberg_planutil.io.directory import open_directory
+from pyiceberg_planutil.io.directory import Directory, open_directory
 from pyiceberg_planutil.io.threads import Prefetch, Unforgetting
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.planner import table_scan
 from pyiceberg_planutil.scan.settings import SplitSettings
-from pyiceberg_planutil.streaming.checkpoint import Checkpoint, Range, State
+from pyiceberg_planutil.streaming.checkpoint import Checkpoint, Identity, Range, State
 from pyiceberg_planutil.streaming.history import Lag
 from pyiceberg_planutil.streaming.offsets import (
     NO_LIMIT,
@@ -44,6 +44,8 @@ MAX_BATCHES_AHEAD = 4
 MAX_FILES_AHEAD = 100_000
 
 _SHORTEST_IDLE_WAIT = 0.1
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -148,13 +150,18 @@ class MicroBatchPlanner(OffsetPlanner):
         **settings: "Unpack[SplitSettings]",
     ) -> None:
         scan = table_scan(table, row_filter, selected_fields)
-        skipped = list(compress([Operation.DELETE, Operation.OVERWRITE], [skip_deletes, skip_overwrites]))
+        changes, follow_schema = flag("changes", changes), flag("follow_schema", follow_schema)
+        skipped = []
+        if flag("skip_deletes", skip_deletes):
+            skipped.append(Operation.DELETE)
+        if flag("skip_overwrites", skip_overwrites):
+            skipped.append(Operation.OVERWRITE)
         if changes and skipped:
             options = argument("skip_deletes") + " and " + argument("skip_overwrites")
             raise ValueError("A stream of changes skips nothing: leave out " + options)
+        self._prefetch = flag("prefetch", prefetch)
         super().__init__(table, scan, branch, parse_start(start), skipped, changes, follow_schema, settings)
-        self._changes = bool(changes)
-        self._prefetch = prefetch
+        self._identity = Identity(str(table.metadata.table_uuid), self._branch, changes)
         self._prefetches: WeakSet[Prefetch[_Step]] = WeakSet()
 
     def batches(
@@ -170,19 +177,18 @@ class MicroBatchPlanner(OffsetPlanner):
             every: The time from one batch's start to the next's, such as 5 or "5s". With None, stop at what is there.
             checkpoint: A directory or an object-store URI in which to keep progress. It wins over `start`.
         """
-        limit, interval = checked_limit(limit), None if every is None else seconds("every", every)
+        limit = checked_limit(limit)
+        interval = None if every is None else seconds("every", every)
         if self._closed.is_set:
             raise ValueError("The planner is closed")
-        table = self._ask(lambda timeline: timeline.table, refresh=True)
-        identity, store = (str(table.metadata.table_uuid), self._branch), None
-        if checkpoint is not None:
-            directory = open_directory(checkpoint, table.io, self._closed)
-            store = Checkpoint(
-                directory, *identity, self._changes, initial=partial(self._initial_position, refresh=False)
-            )
+        io = self._ask(lambda timeline: timeline.table.io, refresh=True)
+        if checkpoint is None:
+            state, store = self._new_state(), None
+        else:
+            state, store = self._resume(open_directory(checkpoint, io, self._closed))
             self._ask(lambda _: None, refresh=True)  # its last consumer may have seen a newer table
-        state = store.state if store else State(*identity, self._initial_position(refresh=False))
-        return Unforgetting(self._triggered(_Pass(limit, interval, self._timeline.head, store, state.stream_id), state))
+        run = _Pass(limit, interval, self._timeline.head, store, state.stream_id)
+        return Unforgetting(self._triggered(run, state))
 
     def close(self) -> None:
         """End this planner's streams and their threads. Any thread may call it."""
@@ -196,11 +202,21 @@ class MicroBatchPlanner(OffsetPlanner):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _new_state(self) -> State:
+        table_uuid, branch, changes = self._identity
+        return State(table_uuid, branch, self._initial_position(refresh=False), changes=changes)
+
+    def _resume(self, directory: Directory) -> tuple[State, Checkpoint | None]:
+        """Return the state from which to go on, and where to record progress."""
+        checkpoint = Checkpoint(directory, self._identity, initial=self._new_state)
+        return checkpoint.state, checkpoint
+
     def _triggered(self, run: _Pass, state: State) -> Generator[MicroBatch, None, None]:
         """Take a step at each trigger: at a fixed interval from start to start, or at once if that is past."""
-        interval, due, is_idle, pid = run.every or 0, monotonic(), False, os.getpid()
+        interval, pid = run.every or 0, os.getpid()
+        due, shortest_wait = monotonic(), 0.0
         with closing(self._steps(run, state)) as steps:
-            while not self._closed.wait(max(due - monotonic(), _SHORTEST_IDLE_WAIT - interval if is_idle else 0)):
+            while not self._closed.wait(max(due - monotonic(), shortest_wait)):
                 if self._prefetch and pid != os.getpid():
                     raise PlanUtilError(
                         "A stream that prefetches cannot go on in a forked child: start a new one there"
@@ -208,34 +224,38 @@ class MicroBatchPlanner(OffsetPlanner):
                 due = monotonic() + interval
                 try:
                     step = next(steps, None)
+                    if step is None or self._closed.is_set:
+                        return
+                    _record(step, run.checkpoint)
                 except Exception:
                     if self._closed.is_set:  # closing cuts retries short
                         return
                     raise
-                if step is None or self._closed.is_set:
-                    return
                 is_idle = step.batch is None and run.every is not None
+                shortest_wait = _SHORTEST_IDLE_WAIT - interval if is_idle else 0
                 if step.batch:
-                    if run.checkpoint:
-                        run.checkpoint.begin(step.batch.batch_id, step.range)
+                    _log(step.batch)
                     yield step.batch
-                elif run.checkpoint:
-                    run.checkpoint.skip_to(step.range.end)
 
     def _steps(self, run: _Pass, state: State) -> Generator[_Step, None, None]:
         """Yield the uncommitted batches again, and then new ones."""
         position, batch_id = state.committed, state.next_batch_id
         for pending in state.pending:
-            yield _Step(pending, self._ask(partial(_batch, run, batch_id, pending, perf_counter()), False), True)
+            batch = self._ask(partial(_batch, run, batch_id, pending, perf_counter()), refresh=False)
+            yield _Step(pending, batch, is_settled=True)
             position, batch_id = pending.end, batch_id + 1
         while True:
-            step = self._step(run, batch_id, position, refreshed := self._is_refresh_due(run.every is not None))
-            if not step.is_settled and not refreshed:  # it must take in all that has arrived
-                step = self._step(run, batch_id, position, refresh=True)
-            for last in self._with_backlog(run, step) if self._prefetch and step.is_settled else [step]:
-                yield last
-                position, batch_id = last.range.end, batch_id + bool(last.batch)
-            if not last.batch and run.every is None:
+            refresh = self._is_refresh_due(eagerly=run.every is not None)
+            first = self._step(run, batch_id, position, refresh)
+            if not first.is_settled and not refresh:  # it must take in all that has arrived
+                first = self._step(run, batch_id, position, refresh=True)
+            steps = self._with_backlog(run, first) if self._prefetch and first.is_settled else [first]
+            for step in steps:
+                yield step
+                position = step.range.end
+                if step.batch:
+                    batch_id += 1
+            if not step.batch and run.every is None:
                 return
 
     def _with_backlog(self, run: _Pass, first: _Step) -> Iterator[_Step]:
@@ -243,8 +263,9 @@ class MicroBatchPlanner(OffsetPlanner):
 
         def backlog(step: _Step) -> Iterator[_Step]:
             while step.batch and not self._closed.is_set:
-                refresh = self._is_refresh_due(run.every is not None)
-                if not (step := self._step(run, step.batch.batch_id + 1, step.range.end, refresh)).is_settled:
+                refresh = self._is_refresh_due(eagerly=run.every is not None)
+                step = self._step(run, step.batch.batch_id + 1, step.range.end, refresh)
+                if not step.is_settled:
                     return  # planning it early has still put most of its manifests at hand
                 yield step
 
@@ -269,6 +290,31 @@ class MicroBatchPlanner(OffsetPlanner):
         return self._ask(step, refresh)
 
 
+def _record(step: _Step, checkpoint: Checkpoint | None) -> None:
+    if checkpoint and step.batch:
+        checkpoint.begin(step.batch.batch_id, step.range)
+    elif checkpoint:
+        checkpoint.skip_to(step.range.end)
+
+
+def _log(batch: MicroBatch) -> None:
+    figures = {
+        "event": "batch",
+        "stream_id": batch.stream_id,
+        "batch_id": batch.batch_id,
+        "snapshot_id": batch.end.snapshot_id,
+        "files": batch.files,
+        "rows": batch.rows,
+        "size_bytes": batch.size_bytes,
+        "planning_seconds": batch.planning_seconds,
+        "behind_snapshots": batch.behind.snapshots,
+        "behind_files": batch.behind.files,
+        "behind_seconds": batch.behind.seconds,
+    }
+    message = "Batch %d has %d files and %d rows, and is %d files behind"
+    logger.info(message, batch.batch_id, batch.files, batch.rows, batch.behind.files, extra=figures)
+
+
 def _batch(run: _Pass, batch_id: int, planned: Range, started: float, timeline: Timeline) -> MicroBatch:
     start, end = planned.start.offset, planned.end.offset
     plan = timeline.plan(planned.start, end, started)
@@ -282,7 +328,7 @@ def _batch(run: _Pass, batch_id: int, planned: Range, started: float, timeline: 
         files=len(files),
         rows=int(files.rows.sum()),
         size_bytes=int(files.sizes.sum()),
-        behind=timeline.lag(end),
+        behind=timeline.lag(planned.end),
         planning_seconds=perf_counter() - started,
         _commit=run.checkpoint.commit if run.checkpoint else None,
         span=planned,

@@ -34,7 +34,7 @@ class StreamSchemas:
         self._named = None if "*" in names else {ids[name] for name in names if name in ids}
 
     def own_request(self, metadata: TableMetadata, io: FileIO) -> ScanRequest:
-        """Rows keep the schema that the stream began with. The filter must judge them by their types of today."""
+        """Return the request for a version of the table. Rows keep their first schema; the filter gets its types."""
         request = self._request
         if metadata.current_schema_id != request.metadata.current_schema_id:
             schema = promoted(request.schema, metadata.schema())
@@ -65,7 +65,9 @@ class StreamSchemas:
 
     def _refuse_dropped_columns(self, own: ScanRequest) -> None:
         """A compaction empties a dropped column, so that a row's DELETE would no longer equal its INSERT."""
-        needed = filtered_fields(own.row_filter).keys() | (() if self._follows else index_name_by_id(own.selected))
+        needed = set(filtered_fields(own.row_filter))
+        if not self._follows:
+            needed.update(index_name_by_id(own.selected))
         if dropped := needed - index_name_by_id(own.metadata.schema()).keys() - set(CHANGE_IDS):
             raise HistoryError(
                 f"The table has dropped the column {own.schema.find_column_name(min(dropped))}, which this stream of"

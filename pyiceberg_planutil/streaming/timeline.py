@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from itertools import chain, islice, takewhile
 from math import inf
+from typing import NamedTuple
 
 from cachetools import LRUCache, cached
-from more_itertools import first, partition
+from more_itertools import partition
 from pyiceberg.table.snapshots import Operation
 
 from pyiceberg_planutil.arguments import MIB
@@ -35,6 +37,11 @@ from pyiceberg_planutil.streaming.offsets import (
 _SNAPSHOTS_DECODED_TOGETHER = 32
 
 
+class _Manifests(NamedTuple):
+    data: list[Manifest]
+    deletes: list[Manifest]
+
+
 class Timeline:
     """Answers a stream's questions about one version of a branch. It reads manifest lists and manifests as needed."""
 
@@ -57,20 +64,22 @@ class Timeline:
         ref = table.metadata.refs.get(branch)
         line = table.ancestry(ref.snapshot_id if ref else None)
 
-        self._lists: LRUCache[str, list[list[Manifest]]] = earlier._lists if earlier else LRUCache(maxsize=1)
+        self._lists: LRUCache[str, _Manifests] = earlier._lists if earlier else LRUCache(maxsize=1)
         self._numberings: LRUCache[tuple[str, bool], Numbering] = earlier._numberings if earlier else LRUCache(256)
         is_alike = earlier and earlier.table.metadata.schemas == table.metadata.schemas
         if earlier and is_alike and earlier._planner.finder.query == planner.finder.query:
             planner.finder = earlier._planner.finder
 
         @cached(self._lists, key=lambda index: line[index].manifest_list)
-        def deletes_and_data(index: int) -> list[list[Manifest]]:
-            return list(map(list, partition(lambda manifest: manifest.is_data, read_manifest_list(table, line[index]))))
+        def manifests(index: int) -> _Manifests:
+            deletes, data = partition(lambda manifest: manifest.is_data, read_manifest_list(table, line[index]))
+            return _Manifests(list(data), list(deletes))
 
-        self._deletes_and_data = deletes_and_data
-        self.history = History(
-            line, table.snapshots, skipped, self._changes, lambda: {m.snapshot_id for m in chain(*deletes_and_data(0))}
-        )
+        def writers_of_oldest() -> set[int]:
+            return {manifest.snapshot_id for manifest in chain(*manifests(0))}
+
+        self._manifests = manifests
+        self.history = History(line, table.snapshots, skipped, self._changes, writers_of_oldest)
         self._written = WrittenManifests(table, line)
         self._decoded = range(0)
 
@@ -104,52 +113,69 @@ class Timeline:
         return StreamPosition(offset, finished, self.history.line[index].sequence_number or 0)
 
     def caught_up(self, start: StreamPosition, until: int | None) -> StreamPosition:
-        """Return the furthest position that equals `start`, given that there is nothing to read up to `until`."""
-        if until is None or until == start.offset.snapshot_id or start.not_before_ms is not None:
+        """Advance past the snapshots up to `until`, which have nothing to read."""
+        if until is None or until == start.offset.snapshot_id:
             return start
-        return self._end_of(until) if self._index(until) >= self.history.locate(start) else start
+        if self._index(until) >= self.history.locate(start):
+            return self._end_of(until)
+        if start.not_before_ms is not None:  # they are all before the start time, which still holds for later ones
+            return replace(self._end_of(until), not_before_ms=start.not_before_ms)
+        return start
 
     def next_end(
         self, start: StreamPosition, limit: ReadLimit, until: int | None
     ) -> tuple[StreamPosition | None, bool]:
         """Return where the batch from `start` ends, not past snapshot `until`, and whether it reaches the limit."""
         offset = start.offset
-        indexes = range(self.history.locate(start), self._index(until) + 1 if until is not None else 0)
+        indexes = range(self.history.locate(start), 0 if until is None else self._index(until) + 1)
         readable = takewhile(lambda index: not self._blocks(index, offset), indexes)
-        if limit == NO_LIMIT:  # only the last file matters, so look from the end
-            unread = (index for index in reversed(list(readable)) if self._files_after(index, offset))
-            end, is_full = first((self._unread(index, offset)[0].runs[-1].end for index in unread), None), False
+        if limit == NO_LIMIT:
+            end, is_full = self._end_of_last_file(list(readable), offset), False
         else:
             runs = chain.from_iterable(self._unread_runs(index, offset) for index in readable)
             end, is_full = take(runs, limit, self._sizes)
-        if end is None and (blocked := first((at for at in indexes if self._blocks(at, offset)), None)) is not None:
-            raise blocked_error(self.history.line[blocked])  # the batches before it have been handed out
-        return None if end is None else self.position(end), is_full
+        if end is not None:
+            return self.position(end), is_full
+        for index in indexes:
+            if self._blocks(index, offset):  # the batches before it have been handed out
+                raise blocked_error(self.history.line[index])
+        return None, is_full
 
     def plan(self, start: StreamPosition, end: StreamingOffset, started: float) -> ScanPlan:
         """Plan the files in [start, end)."""
-        commits: list[Commit] = []
-        deletes: Sequence[Manifest] = ()
-        if indexes := range(0) if start.offset == end else self._span(start, end):
+        indexes = range(0) if start.offset == end else self._span(start, end)
+        if indexes:
             self._decode_ahead(indexes[-1])
+        commits: list[Commit] = []
         for index in indexes:
-            stop = end.position if index == indexes[-1] and self._is_comparable(start.offset, end) else inf
-            if stop and self._blocks(index, start.offset):
+            is_cut = index == indexes[-1] and self._is_comparable(start.offset, end)
+            stop = end.position if is_cut else inf
+            if stop > 0 and self._blocks(index, start.offset):
                 raise blocked_error(self.history.line[index])
             if runs := list(self._unread_runs(index, start.offset, stop)):
                 commits.append(Commit(self.history.line[index], _files_of(runs) or None))
         ranges = [files for commit in commits for files in commit.inserted or ()]
         # Only an initial load has older files, and so delete files. They cannot apply to later appends.
-        if ranges and not ranges[0].added_only:
-            deletes = self._deletes_and_data(indexes[0])[0]
+        is_initial_load = bool(ranges) and not ranges[0].added_only
+        deletes = self._manifests(indexes[0]).deletes if is_initial_load else ()
         planner = self._planner_for(self.history.line[indexes[-1]].schema_id if indexes else None)
         if self._changes:
             return plan_commits(planner, commits, deletes, end.snapshot_id, started)
         return planner.plan_manifests(ranges, deletes, end.snapshot_id, started)
 
-    def lag(self, end: StreamingOffset) -> Lag:
-        index = self._index(end.snapshot_id)
-        return self.history.lag(index, self._files_after(index, end))
+    def lag(self, position: StreamPosition) -> Lag:
+        index, offset = self.history.locate(position), position.offset
+        if index != self.history.indexes.get(offset.snapshot_id):
+            return self.history.lag_before(index)
+        return self.history.lag(index, self._files_after(index, offset), is_first_load=offset.scan_all_files)
+
+    def _end_of_last_file(self, indexes: Sequence[int], offset: StreamingOffset) -> StreamingOffset | None:
+        """Return the offset after the last unread file of some snapshots. Those before that file's are not read."""
+        for index in reversed(indexes):
+            numbering, position = self._unread(index, offset)
+            if numbering.count_from(position):
+                return numbering.runs[-1].end
+        return None
 
     def _end_of(self, snapshot_id: int) -> StreamPosition:
         """Return the position after all of a snapshot, whatever it did."""
@@ -164,17 +190,19 @@ class Timeline:
     def _span(self, start: StreamPosition, end: StreamingOffset) -> range:
         first_index = self.history.locate(start)
         indexes = range(0) if end == NOTHING_YET else range(first_index, self._index(end.snapshot_id) + 1)
-        same = start.offset.snapshot_id == end.snapshot_id
-        if not indexes or (same and self._is_comparable(start.offset, end) and end.position < start.offset.position):
+        counts_alike = start.offset.snapshot_id == end.snapshot_id and self._is_comparable(start.offset, end)
+        if not indexes or (counts_alike and end.position < start.offset.position):
             raise ValueError(f"end must not be before start: {end} is before {start.offset}")
         return indexes
 
     @staticmethod
     def _is_comparable(start: StreamingOffset, end: StreamingOffset) -> bool:
         """Tell whether the end's position counts the files that a batch from `start` reads in the end's snapshot."""
-        return end.scan_all_files == (start.scan_all_files and start.snapshot_id == end.snapshot_id)
+        reads_all_files = start.scan_all_files and start.snapshot_id == end.snapshot_id
+        return end.scan_all_files == reads_all_files
 
     def _blocks(self, index: int, offset: StreamingOffset) -> bool:
+        """Tell whether a stream at `offset` must stop at a snapshot, because it cannot show what that did."""
         snapshot = self.history.line[index]
         is_past = snapshot.snapshot_id == offset.snapshot_id and (offset.scan_all_files or offset.position > 0)
         return self.history.is_blocked(snapshot) and not is_past
@@ -200,7 +228,7 @@ class Timeline:
         if (key := (snapshot.manifest_list, all_files)) not in self._numberings:
             manifests: Iterable[Manifest] = ()
             if all_files:
-                manifests = self._deletes_and_data(index)[1]
+                manifests = self._manifests(index).data
             elif operation(snapshot) == Operation.APPEND:
                 manifests = self._written.by(snapshot)
             ranges = (ManifestRange(manifest, added_only=not all_files) for manifest in manifests)
@@ -208,7 +236,10 @@ class Timeline:
         return self._numberings[key]
 
     def _count(self, files: ManifestRange) -> int:
-        return len(self._planner.finder.entries(self.table, [files])[0]) if files.files is None else files.files
+        if files.files is not None:
+            return files.files
+        [entries] = self._planner.finder.entries(self.table, [files])  # format v1 need not record the count
+        return len(entries)
 
     def _sizes(self, files: ManifestRange) -> Iterator[tuple[int, int]]:
         self._decode_ahead(self.history.indexes.get(files.manifest.snapshot_id, 0))

@@ -3,22 +3,28 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from fsspec.spec import AbstractBufferedFile
 from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.io.fsspec import FsspecFileIO
+from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.table.update import SetPropertiesUpdate
 from pyiceberg.typedef import Record
 
-from pyiceberg_planutil._compat.fsspec import range_fetcher
+from pyiceberg_planutil._compat.fsspec import forget_instance, is_buffered_upload, range_fetcher
 from pyiceberg_planutil._compat.pyarrow import expression_tree
 from pyiceberg_planutil._compat.pyiceberg import (
+    arrow_filesystem,
     call_table_endpoint,
     commit_once,
     commit_without_retries,
+    fsspec_filesystem,
     is_unchanged,
     plans_on_server,
     rebase,
     record_values,
     snapshot_range,
+    with_own_client,
 )
 from testbed.rest import RestServer
 
@@ -75,6 +81,35 @@ def test_range_fetcher():
 
     assert range_fetcher(File(None, "path", size=6))(1, 3) == b"bc"
     assert range_fetcher(object()) is None
+
+
+def test_the_filesystems_behind_files(tmp_path):
+    by_arrow, by_fsspec = (io.new_input(str(tmp_path)) for io in (PyArrowFileIO(), FsspecFileIO({})))
+    filesystem, path = arrow_filesystem(by_arrow)
+    assert (filesystem.type_name, path) == ("local", str(tmp_path))
+    assert fsspec_filesystem(by_fsspec).isdir(path)
+    assert arrow_filesystem(by_fsspec) is fsspec_filesystem(by_arrow) is None
+
+
+def test_forget_instance():
+    kept = MemoryFileSystem(name="mine")
+    assert MemoryFileSystem(name="mine") is kept
+    forget_instance(kept)
+    assert MemoryFileSystem(name="mine") is not kept
+
+
+def test_is_buffered_upload(tmp_path):
+    upload = AbstractBufferedFile(None, "path", "wb")
+    assert is_buffered_upload(upload)
+    upload.closed = True
+    with FsspecFileIO({}).new_output(str(tmp_path / "file")).create() as local:
+        assert not is_buffered_upload(local)
+
+
+def test_with_own_client(catalog):
+    assert with_own_client(catalog) is catalog
+    hive = pytest.importorskip("pyiceberg.catalog.hive").HiveCatalog("hive", uri="thrift://127.0.0.1:9")  # not opened
+    assert with_own_client(hive)._client is not hive._client
 
 
 def test_dafts_native_forms():

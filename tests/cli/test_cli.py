@@ -15,10 +15,11 @@ import pyarrow as pa
 import pytest
 from pyiceberg.types import DoubleType, IntegerType, ListType, MapType, NestedField, StringType, StructType
 
-from pyiceberg_planutil import plan_scan
+from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, plan_scan
 from pyiceberg_planutil.cli import demo, demo_table, main, tail
 from pyiceberg_planutil.cli.json_lines import json_lines
 from testbed.tables import schema_of
+from tests.support.streaming import drain, expire
 
 COMMAND = [sys.executable, "-c", "import sys; from pyiceberg_planutil.cli import main; sys.exit(main())"]
 
@@ -175,6 +176,75 @@ def test_tail_prints_a_line_a_batch(planutil, where, events):
     assert first.startswith("batch 0: 3 files, 3 rows, ")
     assert first.endswith("1 file behind")
     assert second.endswith(f"snapshot {events.table.current_snapshot().snapshot_id}, up to date")
+
+
+def test_tail_prints_its_lines_as_json(planutil, where, events):
+    first, last = planutil("tail", *where, "--once", "--json", "--start", "earliest", "--max-files", 3).objects
+    assert (first["batch_id"], first["files"], first["rows"], first["behind"]["files"]) == (0, 3, 3, 1)
+    assert first["end"] == last["start"]
+    assert last["behind"] == {"snapshots": 0, "files": 0, "seconds": 0}
+
+
+def stored(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def test_looking_at_a_checkpoint_leaves_its_consumer_running(planutil, where, events):
+    batches = MicroBatchPlanner(events.table, start="earliest").batches(ReadLimit(max_files=1), checkpoint="progress")
+    next(batches).commit()
+    pending = next(batches)
+    before = stored("progress")
+
+    lines = planutil("tail", *where, "--once", "--json", "--checkpoint", "progress").objects
+    assert [(line["batch_id"], line["files"]) for line in lines] == [(1, 1), (2, 2)]
+    [status] = planutil("status", *where, "--checkpoint", "progress", "--json").objects
+    assert (status["stream_id"], status["next_batch_id"], status["uncommitted_batches"]) == (pending.stream_id, 1, 1)
+    assert status["offset"] == json.loads(pending.start.to_json())
+    assert (status["behind"]["snapshots"], status["behind"]["files"], status["error"]) == (1, 3, None)
+    assert "1 snapshot, 3 files" in planutil("status", *where, "--checkpoint", "progress").out
+
+    assert stored("progress") == before
+    pending.commit()
+    assert len(drain(batches)) == 2
+    assert "up to date" in planutil("status", *where, "--checkpoint", "progress").out
+
+
+def test_looking_creates_no_checkpoint(planutil, where):
+    assert planutil("tail", *where, "--once", "--checkpoint", "progress").out.startswith("batch 0: 4 files")
+    assert "There is no checkpoint" in planutil("status", *where, "--checkpoint", "progress").error
+    assert not Path("progress").exists()
+
+
+def test_the_status_of_a_stream_that_has_lost_its_place(planutil, where, events):
+    assert planutil("tail", *where, "--once", "--rows", "--changes", "--checkpoint", "progress").status == 0
+    events.append({"id": [5], "kind": ["a"]})
+    events.append({"id": [6], "kind": ["a"]})
+    expire(events, *events.table.snapshots()[:2])
+    [status] = planutil("status", *where, "--checkpoint", "progress", "--json").objects
+    assert (status["changes"], status["behind"]["snapshots"], status["behind"]["files"]) == (True, 2, 2)
+
+    expire(events, events.table.snapshots()[0])
+    result = planutil("status", *where, "--checkpoint", "progress", "--json")
+    status = json.loads(result.out)
+    assert (status["next_batch_id"], status["behind"]) == (1, None)
+    assert "has expired" in result.error
+    assert "has expired" in status["error"]
+
+
+def test_the_status_of_another_tables_checkpoint(planutil, where, writer):
+    drain(MicroBatchPlanner(writer.table).batches(checkpoint="progress"))
+    assert "belongs to the table with UUID" in planutil("status", *where, "--checkpoint", "progress").error
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.parametrize("earlier", ["", '{"id":0}\n', '{"id":'])
+def test_rows_that_are_appended_to_a_file_start_on_a_line_of_their_own(where, monkeypatch, earlier):
+    Path("rows").write_text(earlier)
+    with Path("rows").open("a") as output, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", output)
+        assert main(["tail", *where, "--once", "--rows", "-f", "id = 3", "-c", "id"]) == 0
+    *others, last = Path("rows").read_text().splitlines()
+    assert (others, json.loads(last)) == (earlier.splitlines(), {"id": 3})
 
 
 def test_tail_filters_and_selects(planutil, where):

@@ -1,5 +1,9 @@
 """`planutil compact`."""
 
+import json
+import signal
+from contextlib import contextmanager
+
 import pytest
 
 from pyiceberg_planutil.cli import main
@@ -32,6 +36,26 @@ def test_a_dry_run_then_a_run_then_nothing_to_do(compact, writer):
     assert str(writer.table.current_snapshot().snapshot_id) in out
 
     assert compact()[1].startswith("db.events: nothing to compact")
+
+
+def test_json(compact, writer):
+    planned, done, idle = (json.loads(compact("--json", *options)[1]) for options in (["--dry-run"], [], []))
+    assert (planned["dry_run"], planned["planned_files"], planned["snapshot_id"]) == (True, 5, None)
+    assert (done["removed_data_files"], done["removed_delete_files"], done["added_data_files"]) == (5, 1, 1)
+    assert done["snapshot_id"] == writer.table.refresh().current_snapshot().snapshot_id
+    assert (idle["planned_files"], idle["snapshot_id"]) == (0, None)
+    assert planned.keys() == done.keys() == idle.keys()
+
+
+def test_sigterm_removes_the_new_files(compact, writer, monkeypatch):
+    @contextmanager
+    def working(_):
+        yield lambda text: text.endswith("100%") and signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr("pyiceberg_planutil.cli.compact.working", working)
+    before, handler = stored_files(writer.table), signal.getsignal(signal.SIGTERM)
+    assert compact()[0] == 130
+    assert (stored_files(writer.table), signal.getsignal(signal.SIGTERM)) == (before, handler)
 
 
 def test_the_filter_chooses_files_and_keeps_all_their_rows(compact, writer):

@@ -59,11 +59,23 @@ class TestSparkCheckpoints:
             put(f"offsets/{batch}", "v1", "{}", batch, newline=newline)
         for name in ("9", "10", ".10.crc", ".11.tmp"):
             put(f"commits/{name}", "v1", "{}")
-        assert StreamingOffset.from_spark_checkpoint(tmp_path) == StreamingOffset(1, 10)
+        with pytest.raises(CheckpointError, match=r'batch 11 .*uncommitted="read".*uncommitted="skip"'):
+            StreamingOffset.from_spark_checkpoint(tmp_path)
+        assert StreamingOffset.from_spark_checkpoint(tmp_path, uncommitted="read") == StreamingOffset(1, 10)
+        assert StreamingOffset.from_spark_checkpoint(tmp_path, uncommitted="skip") == StreamingOffset(1, 11)
+        put("commits/11", "v1", "{}")
+        for uncommitted in (None, "read", "skip"):
+            assert StreamingOffset.from_spark_checkpoint(tmp_path, uncommitted=uncommitted) == StreamingOffset(1, 11)
 
     def test_with_no_commit_the_initial_offset_counts(self, put, tmp_path):
-        put("offsets/0", "v1", "{}", 5)
         assert StreamingOffset.from_spark_checkpoint(tmp_path.as_uri()) == StreamingOffset(1, 0)
+        put("offsets/0", "v1", "{}", 5)
+        with pytest.raises(CheckpointError, match="began batch 0"):
+            StreamingOffset.from_spark_checkpoint(tmp_path)
+        assert StreamingOffset.from_spark_checkpoint(tmp_path, uncommitted="read") == StreamingOffset(1, 0)
+        assert StreamingOffset.from_spark_checkpoint(tmp_path, uncommitted="skip") == StreamingOffset(1, 5)
+        with pytest.raises(ValueError, match='must be "read" or "skip": True'):
+            StreamingOffset.from_spark_checkpoint(tmp_path, uncommitted=True)
 
     def test_one_of_several_sources_must_be_chosen(self, put, tmp_path):
         put("offsets/0", "v1", "{}", "-", 5)

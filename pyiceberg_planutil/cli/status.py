@@ -1,0 +1,71 @@
+"""`planutil status`: where a stream stands, and how far behind it is."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from click import ClickException
+
+from pyiceberg_planutil.cli.access import Access
+from pyiceberg_planutil.cli.failures import one_line
+from pyiceberg_planutil.cli.tables import load_table
+from pyiceberg_planutil.cli.terminal import flush, working, write_line
+from pyiceberg_planutil.display.words import counted, duration, printable
+from pyiceberg_planutil.errors import HistoryError
+from pyiceberg_planutil.io.catalogs import file_io
+from pyiceberg_planutil.io.directory import open_directory
+from pyiceberg_planutil.io.waits import Latch
+from pyiceberg_planutil.streaming.checkpoint import State, read_state
+from pyiceberg_planutil.streaming.history import Lag
+from pyiceberg_planutil.streaming.observer import Observer
+
+
+def run(access: Access, name: str, checkpoint: str, as_json: bool) -> None:
+    lag, problem = None, None
+    with working("Loading the table"):
+        table = load_table(name, access)
+        directory = open_directory(checkpoint, file_io(table), Latch())
+        if (state := read_state(directory)) is None:
+            raise ClickException(f"There is no checkpoint at {directory.label}.")
+        try:
+            lag = Observer(table, branch=state.branch, changes=state.changes).lag(state, directory)
+        except HistoryError as error:  # where the stream stood is still worth knowing
+            problem = error
+    if as_json:
+        write_line(json.dumps(_figures(state, lag) | {"error": problem and one_line(problem, access)}))
+    else:
+        write_line(_description(state, lag))
+    flush()
+    if problem:
+        raise problem
+
+
+def _figures(state: State, lag: Lag | None) -> dict[str, Any]:
+    return {
+        "stream_id": state.stream_id,
+        "branch": state.branch,
+        "changes": state.changes,
+        "next_batch_id": state.next_batch_id,
+        "uncommitted_batches": len(state.pending),
+        "offset": json.loads(state.committed.offset.to_json()),
+        "behind": lag and asdict(lag),
+    }
+
+
+def _description(state: State, lag: Lag | None) -> str:
+    kind = "changes" if state.changes else "appends"
+    lines = {
+        "Stream": f"{state.stream_id}, {kind} on {printable(state.branch)}",
+        "Batches": f"{state.next_batch_id:,} committed, {len(state.pending):,} uncommitted",
+        "Offset": state.committed.offset.to_json(),
+        "Behind": _distance(lag),
+    }
+    return "\n".join(f"{label:<9}{text}" for label, text in lines.items())
+
+
+def _distance(lag: Lag | None) -> str:
+    if lag is None:
+        return "unknown: the stream cannot go on"
+    if not lag.snapshots and not lag.files:
+        return "nothing: up to date"
+    return f"{counted(lag.snapshots, 'snapshot')}, {counted(lag.files, 'file')}, {duration(lag.seconds)}"
