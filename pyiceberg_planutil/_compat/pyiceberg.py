@@ -101,9 +101,8 @@ def plans_on_server(scan: DataScan) -> bool:
         return False
     from pyiceberg.catalog.rest import SCAN_PLANNING_MODE, Capability
 
-    mode = scan.io.properties.get(SCAN_PLANNING_MODE) or cast("RestCatalog", scan.catalog).properties.get(
-        SCAN_PLANNING_MODE
-    )
+    catalog = cast("RestCatalog", scan.catalog)
+    mode = scan.io.properties.get(SCAN_PLANNING_MODE) or catalog.properties.get(SCAN_PLANNING_MODE)
     return str(mode).strip().lower() == "server" and Capability.V1_SUBMIT_TABLE_SCAN_PLAN in endpoints
 
 

@@ -29,7 +29,8 @@ class Access:
         for properties in [self.properties, *self._seen]:
             # A driver may quote a password, or a piece of it, apart from its URI.
             for found in _PASSWORD_IN_URI.finditer("\n".join(map(str, properties.values()))):
-                for piece in (password := found[1] or found[2], *password.split("@")):
+                password = found[1] or found[2]
+                for piece in (password, *password.split("@")):
                     text = redact(text, {"password": piece})
             text = redact(text, properties)
         return text

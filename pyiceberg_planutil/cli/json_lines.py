@@ -56,7 +56,8 @@ def _json(array: pa.Array) -> pa.Array:
 def _objects(array: pa.StructArray) -> pa.Array:
     parts = [pa.repeat(pa.scalar("{", _TEXT), len(array))]
     for number, (name, values) in enumerate(zip(array.type.names, array.flatten(), strict=True)):
-        parts += f"{',' if number else ''}{json.dumps(name)}:", _json(values)
+        comma = "," if number else ""
+        parts += [f"{comma}{json.dumps(name)}:", _json(values)]
     return _joined(*parts, "}")
 
 
@@ -76,7 +77,8 @@ def _floats(array: pa.Array) -> pa.Array:
     """Arrow writes the fewest digits that give the value back, but no point in a whole number."""
     texts = pc.replace_substring_regex(array.cast(_TEXT), r"^-?\d+$", r"\0.0")
     is_special = pc.invert(pc.is_finite(array)).fill_null(False)
-    return pc.replace_with_mask(texts, is_special, _dumped(list(map(plain, array.filter(is_special).to_pylist()))))
+    names = [plain(value) for value in array.filter(is_special).to_pylist()]
+    return pc.replace_with_mask(texts, is_special, _dumped(names))
 
 
 def _dumped(values: list[Any]) -> pa.Array:

@@ -31,8 +31,9 @@ def cast_primitive(array: pa.Array, wanted: pa.DataType) -> pa.Array:
         return wrap(storage(cast_primitive(array.dictionary, wanted)).take(array.indices), wanted)
     if types.is_union(source):  # of Avro's
         children = [storage(cast_primitive(array.field(at), wanted)) for at in range(source.num_fields)]
-        firsts = pc.cumulative_sum(pa.array([0, *map(len, children)])).take(array.type_codes)
-        return wrap(pa.concat_arrays(children).take(pc.add(firsts, array.offsets)), wanted)
+        child_starts = pc.cumulative_sum(pa.array([0, *map(len, children)]))
+        indices = pc.add(child_starts.take(array.type_codes), array.offsets)
+        return wrap(pa.concat_arrays(children).take(indices), wanted)
     if array.null_count == len(array):
         return pa.nulls(len(array), wanted)
 
@@ -45,10 +46,12 @@ def cast_primitive(array: pa.Array, wanted: pa.DataType) -> pa.Array:
         raise ValueError(f"it holds {source} where the schema in use has {target}")
     elif _narrows(source, target):
         narrow = array.cast(target, safe=False)
-        if pc.and_(pc.not_equal(narrow.cast(source), array), pc.equal(array, array)).true_count:
+        has_changed = pc.not_equal(narrow.cast(source), array)
+        is_not_nan = pc.equal(array, array)
+        if pc.and_(has_changed, is_not_nan).true_count:
             raise ValueError(f"it holds a {source} that does not fit the {target} of the schema in use")
         array = narrow
-    elif types.is_temporal(source) and getattr(source, "unit", None) == "ns" != getattr(target, "unit", "ns"):
+    elif _drops_nanoseconds(source, target):
         naive = array.view(pa.timestamp("ns")) if types.is_timestamp(source) else array
         array = pc.floor_temporal(naive, unit=_TIME_UNITS[target.unit])
     elif types.is_integer(source) and types.is_temporal(target):
@@ -63,6 +66,10 @@ def _narrows(source: pa.DataType, target: pa.DataType) -> bool:
     return bool(
         (source == pa.float64() and target == pa.float32()) or (types.is_timestamp(source) and types.is_date(target))
     )
+
+
+def _drops_nanoseconds(source: pa.DataType, target: pa.DataType) -> bool:
+    return getattr(source, "unit", None) == "ns" and getattr(target, "unit", "ns") != "ns"
 
 
 def _integer_like(arrow_type: pa.DataType) -> pa.DataType:

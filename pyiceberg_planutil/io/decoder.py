@@ -47,7 +47,7 @@ def decode(schema: bytes, records: Iterable[bytes], rows: int, columns: Sequence
         if rows > size:
             raise ValueError(f"its Avro blocks are too small for {rows:,} records")
         batch = _reader_for(os.getpid())(path, schema, tuple(columns), rows + 1)
-    if sentinel and not (rows and _same(batch[:1], batch[rows:])):
+    if sentinel and (rows == 0 or not _same(batch[:1], batch[rows:])):
         raise ValueError(f"its Avro blocks do not hold the {rows:,} records that they count")
     return batch[:rows]
 
@@ -75,7 +75,7 @@ def _read(path: str, schema: bytes, columns: tuple[str, ...], rows: int) -> pa.R
 
 @lru_cache(maxsize=64)
 def _arrow_schemas(schema: bytes) -> dict[tuple[str, ...], pa.Schema]:
-    """Keep what each choice of an Avro schema's columns decodes to. Told that, DataFusion starts in half the time."""
+    """Return the cache of Arrow schemas for an Avro schema's columns. Given one, DataFusion starts twice as fast."""
     return {}
 
 

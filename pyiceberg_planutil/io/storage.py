@@ -211,12 +211,8 @@ class OpenFile:
         missing = [(start, min(end, self.size)) for start, end in ranges if self._find(start, end) is None]
         requests = _coalesce(sorted(missing))
         fetched = map_in_order(lambda request: self._fetch(*request), requests, REMOTE_THREADS)
-        buffers = [*self._held, *zip(map(itemgetter(0), requests), fetched, strict=True)]
-        self._held, end = [], 0
-        for start, buffer in sorted(buffers, key=lambda held: (held[0], -held[1].size)):
-            if start + buffer.size > end:  # none lies inside another, so the last to start reaches furthest
-                self._held.append((start, buffer))
-                end = start + buffer.size
+        starts = [start for start, _ in requests]
+        self._held = _outermost([*self._held, *zip(starts, fetched, strict=True)])
 
     def read(self, start: int, end: int) -> pa.Buffer:
         """Return the bytes in [start, end), or up to the end of the file."""
@@ -305,6 +301,16 @@ def _size_of(stream: Any) -> int:
     return int(stream.tell())
 
 
+def _outermost(buffers: list[tuple[int, pa.Buffer]]) -> list[tuple[int, pa.Buffer]]:
+    """Sort (start, buffer) pairs and drop those that lie inside another, so that the last to start reaches furthest."""
+    kept, end = [], 0
+    for start, buffer in sorted(buffers, key=lambda held: (held[0], -held[1].size)):
+        if start + buffer.size > end:
+            kept.append((start, buffer))
+            end = start + buffer.size
+    return kept
+
+
 def _coalesce(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
     """Join sorted ranges where fetching the gap adds little.
 
@@ -313,7 +319,8 @@ def _coalesce(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
     """
     joined: list[tuple[int, int]] = []
     for start, end in ranges:
-        if joined and start - joined[-1][1] <= min(max(_SMALL_GAP, (end - start) // 4), _LARGEST_GAP):
+        allowed_gap = min(max(_SMALL_GAP, (end - start) // 4), _LARGEST_GAP)
+        if joined and start - joined[-1][1] <= allowed_gap:
             joined[-1] = joined[-1][0], max(end, joined[-1][1])
         else:
             joined.append((start, end))

@@ -172,12 +172,14 @@ def in_order(jobs: Iterable[Job[T]], pace: Pace, size_of: Callable[[T], int] = l
     if _exiting:  # in another `atexit` handler
         yield from on_this_thread(jobs)
         return
-    waiting, pool, pid = peekable(jobs), _ThreadPool(max(pace.threads, pace.cheap_threads)), os.getpid()
+    pool, pid = _ThreadPool(max(pace.threads, pace.cheap_threads)), os.getpid()
+    waiting = peekable(jobs)
     running: deque[_RunningJob[T]] = deque()
 
     def has_room(job: Job[T]) -> bool:
-        cheap = len(running) < pace.cheap_jobs and job.cost + sum(w.job.cost for w in running) <= pace.budget
-        return len(running) < pace.threads or cheap
+        if len(running) < pace.threads:
+            return True
+        return len(running) < pace.cheap_jobs and job.cost + sum(other.job.cost for other in running) <= pace.budget
 
     try:
         while waiting or running:
@@ -275,7 +277,8 @@ def delaying_exit() -> Iterator[None]:
     if not current_thread().daemon:
         yield
         return
-    _busy[token := object()] = os.getpid()
+    token = object()
+    _busy[token] = os.getpid()
     try:
         _end_if_exiting()
         yield
@@ -288,11 +291,16 @@ def _end_if_exiting() -> None:
         raise SystemExit  # which ends a thread quietly
 
 
+def _has_busy_threads() -> bool:
+    return os.getpid() in list(_busy.values())  # a copy, because other threads change the dictionary
+
+
 @atexit.register
 def _wait_for_daemon_threads() -> None:
     global _exiting
-    _exiting, deadline = True, monotonic() + _LONGEST_JOIN
-    was_busy = os.getpid() in [*_busy.values()]
+    _exiting = True
+    deadline = monotonic() + _LONGEST_JOIN
+    was_busy = _has_busy_threads()
     while was_busy and monotonic() < deadline:
-        was_busy = os.getpid() in [*_busy.values()]
+        was_busy = _has_busy_threads()
         sleep(0.01)  # once more after the last, which may have Arrow's frames yet to leave
