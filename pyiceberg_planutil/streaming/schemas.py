@@ -9,7 +9,7 @@ from pyiceberg.table import DataScan
 from pyiceberg.table.metadata import TableMetadata
 
 from pyiceberg_planutil.changes.request import ChangeRequest, with_change_columns
-from pyiceberg_planutil.changes.tasks import CHANGE_COLUMNS, CHANGE_IDS
+from pyiceberg_planutil.changes.tasks import CHANGE_COLUMNS
 from pyiceberg_planutil.errors import HistoryError
 from pyiceberg_planutil.expressions.binding import bind
 from pyiceberg_planutil.expressions.columns import promoted
@@ -68,7 +68,8 @@ class StreamSchemas:
         needed = set(filtered_fields(own.row_filter))
         if not self._follows:
             needed.update(index_name_by_id(own.selected))
-        if dropped := needed - index_name_by_id(own.metadata.schema()).keys() - set(CHANGE_IDS):
+        needed -= {field.field_id for field in _ADDED_COLUMNS}
+        if dropped := needed - index_name_by_id(own.metadata.schema()).keys():
             raise HistoryError(
                 f"The table has dropped the column {own.schema.find_column_name(min(dropped))}, which this stream of"
                 " changes reads. Make a new planner on the same checkpoint to go on without it. If the filter must"
