@@ -88,7 +88,7 @@ class Front(ThreadingHTTPServer):
         self._drops[path] = times
 
     def fail(self, kind: str, times: int, matching: str = "", after: int = 0) -> None:
-        """Fail `times` requests in whose method and URL the pattern `matching` is found, once `after` have passed.
+        """Fail `times` requests whose "METHOD /url access-key" has the pattern `matching`, once `after` have passed.
 
         `kind` is "SlowDown", "InternalError", "RequestTimeout" or "AccessDenied", or "reset" to hang up with no reply.
         """
@@ -132,7 +132,7 @@ class Front(ThreadingHTTPServer):
         access_key = signer[1] if signer else None
         if self._expired or access_key in self._expired_keys:
             reply = _expired_token(headers.get("x-amz-security-token", ""))
-        elif kind := self._next_fault(f"{method} {unquote(url)}"):
+        elif kind := self._next_fault(f"{method} {unquote(url)} {access_key}"):
             reply = _error(_STATUS_OF[kind], kind, "The request has failed, as the test asked.")
         elif method in {"GET", "HEAD"} and parts.query in {"", "x-id=GetObject"}:
             wanted = headers.pop("range", None)

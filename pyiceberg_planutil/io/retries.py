@@ -68,21 +68,21 @@ def may_pass(error: BaseException) -> bool:
         return False
     if any(_PASSING_MESSAGE.search(str(cause)) for cause in causes):
         return True
-    if status := _http_status(error):
+    if status := http_status(error):
         return status in _PASSING_STATUSES
     return any(map(_is_of_a_passing_kind, causes))
 
 
 def is_overload(error: BaseException) -> bool:
     """Tell whether a server has answered that it is busy or failing. Unlike silence, that proves its address right."""
-    return may_pass(error) and (_http_status(error) is not None or "SLOW_DOWN" in str(error))
+    return may_pass(error) and (http_status(error) is not None or "SLOW_DOWN" in str(error))
 
 
 def is_refusal(error: BaseException) -> bool:
     """Tell whether a store has refused a request in a way that expired credentials would explain."""
     if may_pass(error):
         return False
-    if _http_status(error) in _REFUSING_STATUSES:
+    if http_status(error) in _REFUSING_STATUSES:
         return True
     return any(isinstance(cause, PermissionError) or _REFUSING_MESSAGE.search(str(cause)) for cause in _causes(error))
 
@@ -140,7 +140,8 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         cause = cause.__context__ if isinstance(cause, IndexError) else cause.__cause__
 
 
-def _http_status(error: BaseException) -> int | None:
+def http_status(error: BaseException) -> int | None:
+    """Return the HTTP status of the reply that an error, or one of its causes, stands for."""
     for cause in _causes(error):
         response = getattr(cause, "response", None)
         if isinstance(response, Mapping):  # botocore
