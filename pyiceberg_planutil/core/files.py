@@ -120,6 +120,13 @@ class Files:
         counts[owners[is_bad]] = 0
         return replace(self, offsets=self.offsets[counts[owners] > 0], offset_counts=counts)
 
+    def by_source(self, numbers: Ints) -> Iterator[tuple[FileSource, Ints, Ints]]:
+        """Yield the source of each concatenated part that has some of the files. See `_ChainedSources.divide`."""
+        if isinstance(self.source, _ChainedSources):
+            yield from self.source.divide(numbers)
+        else:
+            yield self.source, np.arange(len(numbers)), numbers
+
     @cached_property
     def first_bytes(self) -> Ints:
         """Where each file's first split starts."""
@@ -194,15 +201,18 @@ class _ChainedSources:
 
     def paths(self, numbers: Ints) -> list[str]:
         paths = np.empty(len(numbers), object)
-        for source, places, own_numbers in self._by_source(numbers):
+        for source, places, own_numbers in self.divide(numbers):
             paths[places] = source.paths(own_numbers)
         return list(paths.tolist())
 
     def delete_files(self, numbers: Ints) -> Iterator[DataFile]:
-        return chain.from_iterable(source.delete_files(own) for source, _, own in self._by_source(numbers))
+        return chain.from_iterable(source.delete_files(own) for source, _, own in self.divide(numbers))
 
-    def _by_source(self, numbers: Ints) -> Iterator[tuple[FileSource, Ints, Ints]]:
+    def divide(self, numbers: Ints) -> Iterator[tuple[FileSource, Ints, Ints]]:
+        """Yield each source that has some of the files, their places in `numbers`, and their numbers in it."""
         parts = np.searchsorted(self._ends, numbers, side="right")
-        for part in np.flatnonzero(np.bincount(parts)).tolist():
-            places = np.flatnonzero(parts == part)
+        order, counts = np.argsort(parts, kind="stable"), np.bincount(parts)
+        firsts = firsts_of(counts)
+        for part in np.flatnonzero(counts).tolist():
+            places = order[firsts[part] : firsts[part] + counts[part]]
             yield self._sources[part], places, numbers[places] - self._firsts[part]

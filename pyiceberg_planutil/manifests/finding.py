@@ -88,7 +88,7 @@ class FileFinder:
 
         rows_left = self.query.limit
         with closing(self._read(table, scanned, self._pruner.metrics_of | index.key_ids)) as found:
-            for group, entries, pruned in found:
+            for group, entries, pruned, _ in found:
                 counts.update(scanned_data_manifests=len(group), skipped_data_files=pruned)
                 counts["miscounted_data_files"] += len(entries) - int(entries.numbers("has_exact_count").sum())
                 if not entries:
@@ -109,6 +109,13 @@ class FileFinder:
         return [batch for group in grouped(ranges) for batch in reader.entries(group)]
 
     def matching(
+        self, table: TableView, ranges: Sequence[ManifestRange], metrics_of: frozenset[int]
+    ) -> Generator[tuple[Sequence[ManifestRange], Entries, int], None, None]:
+        """Yield the `ranges`, the `entries` and the `pruned` of each of `matches`."""
+        with closing(self.matches(table, ranges, metrics_of)) as found:
+            yield from (matches[:3] for matches in found)
+
+    def matches(
         self, table: TableView, ranges: Sequence[ManifestRange], metrics_of: frozenset[int]
     ) -> Generator[Matches, None, None]:
         """Yield, in order, the entries of data manifests or of delete manifests that the filter does not rule out."""

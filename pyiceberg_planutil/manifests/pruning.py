@@ -1,7 +1,7 @@
 """Pruning manifests by their partition summaries, and files by their partition values and column metrics."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,14 @@ from pyiceberg_planutil.manifests.metrics import summary_statistics
 from pyiceberg_planutil.manifests.records import Entries
 from pyiceberg_planutil.manifests.table import TableView
 
-_MAX_TERMS = 32
+_MAX_TERMS = 32  # each has a bit in a mask; any more count as one
+
+
+class _Projected(NamedTuple):
+    """A filter, and its projection onto the partition values of one spec."""
+
+    on_rows: Filter
+    on_partitions: Filter
 
 
 class Pruner:
@@ -35,7 +42,7 @@ class Pruner:
         self.metrics_of = frozenset(self._types)
         first, rest = terms(row_filter)[: _MAX_TERMS - 1], terms(row_filter)[_MAX_TERMS - 1 :]
         self._terms = [*first, all_of(rest)] if rest else first
-        self._projections: dict[tuple[int, int | None], tuple[Filter, Filter]] = {}
+        self._projections: dict[tuple[int, int | None], _Projected] = {}
         self._residuals: dict[int, BooleanExpression] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -43,20 +50,23 @@ class Pruner:
 
     def ruled_out(self, table: TableView, manifests: Sequence[Manifest]) -> set[str]:
         """Return the paths of the manifests that cannot hold a matching row."""
-        return ruled_out(table, manifests, lambda spec: self._projected(spec)[1])
+        return ruled_out(table, manifests, lambda spec: self._projected(spec).on_partitions)
 
-    def data_files(self, entries: Entries) -> Entries:
-        """Keep the files that may hold a matching row."""
-        return entries if self._filter == EVERYTHING else entries.filter(self._may_match(entries, [None])[0])
+    def data_files(self, entries: Entries) -> pa.Array:
+        """Return a mask of the files that may hold a matching row."""
+        if self._filter == EVERYTHING:
+            return pa.repeat(True, len(entries))
+        return self._may_match(entries, [self._projected(entries.spec)])[0]
 
-    def delete_files(self, entries: Entries) -> Entries:
-        """Keep the delete files of partitions that may hold a matching row."""
-        return entries.filter(_partition_may_match(entries, self._projected(entries.spec)[1]))
+    def delete_files(self, entries: Entries) -> pa.Array:
+        """Return a mask of the delete files whose partitions may hold a matching row."""
+        return _partition_may_match(entries, self._projected(entries.spec).on_partitions)
 
     def open_terms(self, entries: Entries) -> Ints:
-        """Return for each file a bit for each term that it may fail."""
+        """Return for each file a bit mask of the terms that some of its rows may fail."""
         bits = np.zeros(len(entries), np.int64)
-        for term, may_fail in enumerate(self._may_match(entries, range(len(self._terms)))):
+        complements = [self._projected(entries.spec, term) for term in range(len(self._terms))]
+        for term, may_fail in enumerate(self._may_match(entries, complements)):
             bits |= may_fail.to_numpy(zero_copy_only=False).astype(np.int64) << term
         return bits
 
@@ -66,18 +76,20 @@ class Pruner:
             self._residuals[open_terms] = unbind(left, self._schema)
         return self._residuals[open_terms]
 
-    def _projected(self, spec: PartitionSpec, failing_term: int | None = None) -> tuple[Filter, Filter]:
-        """Return the whole filter, or the complement of one term, on rows and on a spec's partition values."""
-        if (key := (spec.spec_id, failing_term)) not in self._projections:
+    def _projected(self, spec: PartitionSpec, failing_term: int | None = None) -> _Projected:
+        """Return the whole filter, or the complement of one term."""
+        key = spec.spec_id, failing_term
+        if key not in self._projections:
             on_rows = self._filter if failing_term is None else ~self._terms[failing_term]
-            self._projections[key] = on_rows, on_partitions(on_rows, spec)
+            self._projections[key] = _Projected(on_rows, on_partitions(on_rows, spec))
         return self._projections[key]
 
-    def _may_match(self, entries: Entries, failing_terms: Sequence[int | None]) -> list[pa.Array]:
+    def _may_match(self, entries: Entries, filters: Sequence[_Projected]) -> list[pa.Array]:
+        """Return for each filter a mask of the files that may hold a row that passes it."""
         columns = {field_id: entries.statistics(field_id, kind) for field_id, kind in self._types.items()}
         return [
-            pc.and_(may_match(on_rows, columns, len(entries)), _partition_may_match(entries, on_partition))
-            for on_rows, on_partition in (self._projected(entries.spec, term) for term in failing_terms)
+            pc.and_(may_match(one.on_rows, columns, len(entries)), _partition_may_match(entries, one.on_partitions))
+            for one in filters
         ]
 
 
@@ -116,5 +128,6 @@ def _summaries(manifests: Sequence[Manifest], position: int, fields: int) -> dic
     if (of_list := manifests[0].summaries) is None or of_list.null_count == len(of_list):
         return {}
     bounds, rows = of_list.offsets.to_numpy(), np.array([manifest.row for manifest in manifests])
-    chosen = of_list.values.take(pa.array(bounds[rows] + position, mask=bounds[rows + 1] - bounds[rows] != fields))
+    is_incomplete = bounds[rows + 1] - bounds[rows] != fields
+    chosen = of_list.values.take(pa.array(bounds[rows] + position, mask=is_incomplete))
     return dict(zip(chosen.type.names, chosen.flatten(), strict=True))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -46,6 +46,8 @@ class Matches(NamedTuple):
     entries: Entries
     pruned: int
     """How many other entries the ranges have."""
+    counts: Sequence[int]
+    """How many of `entries` come from each range."""
 
 
 @dataclass(frozen=True)
@@ -71,13 +73,15 @@ class RangeReader:
         Columns differ between writers, and delete manifests have metrics for their own equality keys only.
         """
         first = group[0].manifest
-        prune = self.pruner.data_files if first.is_data else self.pruner.delete_files
+        may_match = self.pruner.data_files if first.is_data else self.pruner.delete_files
         results = []
         for _, run in groupby(zip(group, self.entries(group), strict=True), key=lambda pair: pair[1].schema):
             ranges, batches = zip(*run, strict=True)
             joined = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
-            kept = prune(Entries(joined, self.table, first.spec_id))
-            results.append(Matches(ranges, kept, pruned=len(joined) - len(kept)))
+            entries = Entries(joined, self.table, first.spec_id)
+            keep = may_match(entries)
+            counts = [keep[start:end].true_count for start, end in pairwise([0, *accumulate(map(len, batches))])]
+            results.append(Matches(ranges, entries.filter(keep), len(entries) - sum(counts), counts))
         return results
 
 

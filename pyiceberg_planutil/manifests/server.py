@@ -32,8 +32,9 @@ from pyiceberg_planutil.expressions.binding import unbind
 from pyiceberg_planutil.expressions.literals import to_literal
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, AllOf, Filter, Op, Predicate, all_of, any_of
 from pyiceberg_planutil.expressions.values import FLOAT_TYPES, TIMESTAMP_TYPES
-from pyiceberg_planutil.io.faults import describe, without_secrets
-from pyiceberg_planutil.io.storage import PrefixedFileIO
+from pyiceberg_planutil.io.faults import raised_as
+from pyiceberg_planutil.io.retries import retried
+from pyiceberg_planutil.io.storage import with_vended
 from pyiceberg_planutil.manifests.finding import Query
 from pyiceberg_planutil.manifests.metrics import MetricMaps
 from pyiceberg_planutil.manifests.records import comparable
@@ -65,11 +66,8 @@ def plan_on_server(
     }
     if (pushed := _for_server(row_filter, table)) != EVERYTHING:
         request["filter"] = json.loads(unbind(pushed, table.schema).model_dump_json())
-    try:
+    with raised_as(_could_not_plan, cast(Any, scan.catalog).properties):
         pages = list(_pages(scan, json.dumps(request)))
-    except Exception as error:
-        cause = without_secrets(error, cast(Any, scan.catalog).properties)
-        raise PlanUtilError(f"The catalog could not plan the scan: {describe(cause)}") from cause
 
     tasks, residual = [], unbind(row_filter, table.schema)
     for page in pages:
@@ -77,12 +75,8 @@ def plan_on_server(
         for task in page.get("file-scan-tasks") or ():
             applying = {deletes[index] for index in task.get("delete-file-references") or ()}
             tasks.append(FileScanTask(_content_file(table, task["data-file"]), applying, residual))
-    vended = {
-        credential["prefix"]: type(table.io)({**table.io.properties, **credential["config"]})
-        for page in pages
-        for credential in page.get("storage-credentials") or ()
-    }
-    return tasks, PrefixedFileIO({"": table.io, **vended}) if vended else table.io
+    credentials = (credential for page in pages for credential in page.get("storage-credentials") or ())
+    return tasks, with_vended(table.io, {credential["prefix"]: credential["config"] for credential in credentials})
 
 
 def files_of_tasks(table: TableView, tasks: Sequence[FileScanTask], query: Query) -> Files:
@@ -99,6 +93,10 @@ def files_of_tasks(table: TableView, tasks: Sequence[FileScanTask], query: Query
     return files
 
 
+def _could_not_plan(reason: str) -> PlanUtilError:
+    return PlanUtilError(f"The catalog could not plan the scan: {reason}")
+
+
 def _for_server(row_filter: Filter, table: TableView) -> Filter:
     """Return a filter that JSON can hold, and by which Java prunes no file that has a row that passes here."""
     if not isinstance(row_filter, Predicate):
@@ -111,18 +109,20 @@ def _for_server(row_filter: Filter, table: TableView) -> Filter:
         return EVERYTHING  # Java's bounds of UUIDs are not in one order
     if op in (Op.STARTS_WITH, Op.NOT_STARTS_WITH) and not isinstance(kind, StringType):
         return EVERYTHING
-    if isinstance(kind, FLOAT_TYPES) and 0 in literals:  # to Java, -0.0 is less than 0.0
-        from_zero, to_zero = (
-            replace(predicate, op=Op.GE, literals=(-0.0,)),
-            replace(predicate, op=Op.LE, literals=(0.0,)),
-        )
-        if op in (Op.EQ, Op.IN):
-            others = tuple(value for value in literals if value != 0)
-            return any_of(
-                [all_of([from_zero, to_zero]), *([replace(predicate, op=Op.IN, literals=others)] * bool(others))]
-            )
-        return {Op.GE: from_zero, Op.LE: to_zero}.get(op, predicate)
+    if isinstance(kind, FLOAT_TYPES) and 0 in literals:
+        return _with_both_zeros(predicate)
     return predicate
+
+
+def _with_both_zeros(predicate: Predicate) -> Filter:
+    """To Java, -0.0 is less than 0.0. Return a filter that passes both where the predicate passes zero."""
+    from_zero = replace(predicate, op=Op.GE, literals=(-0.0,))
+    to_zero = replace(predicate, op=Op.LE, literals=(0.0,))
+    if predicate.op not in (Op.EQ, Op.IN):
+        return {Op.GE: from_zero, Op.LE: to_zero}.get(predicate.op, predicate)
+    is_zero = all_of([from_zero, to_zero])
+    others = tuple(value for value in predicate.literals if value != 0)
+    return any_of([is_zero, replace(predicate, op=Op.IN, literals=others)]) if others else is_zero
 
 
 def _has_json_form(value: Any, kind: IcebergType) -> bool:
@@ -134,7 +134,9 @@ def _has_json_form(value: Any, kind: IcebergType) -> bool:
 def _pages(scan: DataScan, request: str) -> Iterator[dict[str, Any]]:
     def call(method: str, path: str, body: str | None = None) -> dict[str, Any]:
         catalog, name = cast(Any, scan.catalog), scan.table_identifier or ()
-        answer: dict[str, Any] = call_table_endpoint(catalog, name, method, path, body)
+        answer: dict[str, Any] = retried(
+            lambda: call_table_endpoint(catalog, name, method, path, body), ".".join(name), catalog
+        )
         return answer
 
     plan = call("POST", "plan", request)
@@ -148,8 +150,10 @@ def _pages(scan: DataScan, request: str) -> Iterator[dict[str, Any]]:
         raise RuntimeError(f"planning {plan['status']}: {(plan.get('error') or {}).get('message', 'no reason given')}")
     pending = deque([plan])
     while pending:
-        yield (page := pending.popleft())
-        pending += (call("POST", "tasks", json.dumps({"plan-task": token})) for token in page.get("plan-tasks") or ())
+        page = pending.popleft()
+        yield page
+        for token in page.get("plan-tasks") or ():
+            pending.append(call("POST", "tasks", json.dumps({"plan-task": token})))
 
 
 def _content_file(table: TableView, file: dict[str, Any]) -> DataFile:
@@ -157,11 +161,12 @@ def _content_file(table: TableView, file: dict[str, Any]) -> DataFile:
     if isinstance(values, dict):  # servers of Java Iceberg before 1.11 key the values by field id
         values = [values.get(str(field.field_id)) for field in table.specs[spec_id].fields]
     partition = map(_partition_value, values, table.partition_types(spec_id))
+    sizes = file.get("column-sizes")
     fields = {name: file.get(name.replace("_", "-")) for name in _PLAIN_FIELDS} | {
         "content": DataFileContent.from_rest_type(file["content"].lower().replace("_", "-")),
         "file_format": FileFormat(file["file-format"]),
         "key_metadata": bytes.fromhex(file.get("key-metadata") or "") or None,
-        "column_sizes": (sizes := file.get("column-sizes")) and dict(zip(sizes["keys"], sizes["values"], strict=True)),
+        "column_sizes": dict(zip(sizes["keys"], sizes["values"], strict=True)) if sizes else None,
         "partition": Record(*comparable(list(partition))),
     }
     parsed = DataFile(*map(fields.get, FIELD_POSITIONS))
@@ -171,8 +176,10 @@ def _content_file(table: TableView, file: dict[str, Any]) -> DataFile:
 
 def _partition_value(value: Any, field_type: IcebergType | None) -> Any:
     """Parse a value in Iceberg's JSON form to the form that manifests have, in which times are numbers."""
-    if value is None or isinstance(field_type, UnknownType) or not isinstance(field_type, PrimitiveType):
-        return None if isinstance(field_type, UnknownType) else value
+    if value is None or isinstance(field_type, UnknownType):
+        return None
+    if not isinstance(field_type, PrimitiveType):
+        return value
     if isinstance(field_type, (DateType, TimeType, *TIMESTAMP_TYPES)):
         if not isinstance(value, str):
             return value

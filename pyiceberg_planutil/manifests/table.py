@@ -9,6 +9,7 @@ from pyiceberg.schema import Schema
 from pyiceberg.table import TableProperties
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
+from pyiceberg.table.sorting import SortField
 from pyiceberg.transforms import UnknownTransform, VoidTransform
 from pyiceberg.types import IcebergType, UnknownType
 
@@ -90,15 +91,15 @@ class TableView:
         source = self._own_columns.get(field.source_id)
         if source is None or isinstance(field.transform, UnknownTransform):
             return None
-        return (
-            field.transform.result_type(source.field_type) if field.transform.can_transform(source.field_type) else None
-        )
+        if not field.transform.can_transform(source.field_type):
+            return None
+        return field.transform.result_type(source.field_type)
 
     @cached_property
     def _own_columns(self) -> dict[int, ColumnFacts]:
         return columns_of(self.schema.fields)
 
 
-def partition_field_identity(field: PartitionField) -> tuple[int, str]:
+def partition_field_identity(field: PartitionField | SortField) -> tuple[int, str]:
     """Return what is equal for one partition field in all specs: its source column and transform. Names can change."""
     return field.source_id, str(field.transform)

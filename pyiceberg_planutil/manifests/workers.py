@@ -52,9 +52,9 @@ class _SentMatches(NamedTuple):
     buffers in its object store for as long as the plan lives.
     """
 
-    range_count: int
     entries: bytes
     pruned: int
+    counts: Sequence[int]
 
 
 def checked_executor(executor: ManifestExecutor) -> ManifestExecutor:
@@ -111,7 +111,7 @@ def _read_group(pickled_setup: bytes, io: FileIO, group: Sequence[ManifestRange]
     table = TableView(setup.metadata, setup.schema, io)
     reader = RangeReader(table, setup.pruner, setup.metrics_of, setup.share_of, SCAN_CACHE)
     return [
-        _SentMatches(len(matches.ranges), _serialized(matches.entries.batch), matches.pruned)
+        _SentMatches(_serialized(matches.entries.batch), matches.pruned, matches.counts)
         for matches in reader.matches(group)
     ]
 
@@ -134,4 +134,4 @@ def _received(table: TableView, group: Sequence[ManifestRange], sent: Sequence[_
     for matches in sent:
         batch = pa.ipc.open_stream(matches.entries).read_next_batch()
         entries = Entries(batch, table, group[0].manifest.spec_id)
-        yield Matches(tuple(islice(ranges, matches.range_count)), entries, matches.pruned)
+        yield Matches(tuple(islice(ranges, len(matches.counts))), entries, matches.pruned, matches.counts)

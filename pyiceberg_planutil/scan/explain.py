@@ -1,18 +1,20 @@
 """The page that `plan.explain()` shows."""
 
-from typing import Any
-
 from pyiceberg_planutil.display.filters import filter_detail
 from pyiceberg_planutil.display.page import Bar, Chart, Finding, Page, Tone
 from pyiceberg_planutil.display.words import counted, duration, listed, printable, shortened, size
-from pyiceberg_planutil.scan.findings import Balance, Facts
-from pyiceberg_planutil.scan.report import ScanReport
+from pyiceberg_planutil.scan.findings import Facts
+from pyiceberg_planutil.scan.loads import Balance, histogram
+from pyiceberg_planutil.scan.report import ScanReport, Setting
 
 
 def write_page(facts: Facts) -> Page:
     report = facts.report
-    charts = [_funnel(facts)] if facts.candidate_files else []
-    charts += [_histogram(facts), _balance(facts)] if facts.tasks else []
+    charts = []
+    if facts.candidate_files:
+        charts.append(_funnel(facts))
+    if facts.tasks:
+        charts += [_histogram(facts), _balance(facts)]
     looked_at = "the table's layout" if facts.rewriting_helps else "the files of these commits"
     return Page(
         title=printable(report.table_name or "Scan"),
@@ -45,17 +47,19 @@ def _details(facts: Facts) -> dict[str, str]:
         "Limit": "" if facts.request.limit is None else counted(facts.request.limit, "row"),
         "Deletes": ", ".join(counted(count, kind) for kind, count in deletes.items() if count),
         "Settings": ", ".join(
-            f"{name} {_setting(name, setting.value)}" + f" ({setting.origin})" * (setting.origin != "argument")
+            _setting(name, setting)
             for name, setting in report.settings.items()
             if setting.origin != "default" or name == "split_size"
         ),
     }
 
 
-def _setting(name: str, value: Any) -> str:
+def _setting(name: str, setting: Setting) -> str:
     if name in ("split_size", "open_file_cost"):
-        return size(value)
-    return "+".join(value) if name == "group_by" else str(value)
+        value = size(setting.value)
+    else:
+        value = "+".join(setting.value) if name == "group_by" else str(setting.value)
+    return f"{name} {value}" if setting.origin == "argument" else f"{name} {value} ({setting.origin})"
 
 
 def _funnel(facts: Facts) -> Chart:
@@ -69,17 +73,15 @@ def _histogram(facts: Facts) -> Chart:
     spread, split_size = facts.report.task_weights, facts.trace.settings.rules.split_size
     bars = [
         Bar(f"{size(low)} to {size(high)}", tasks, counted(tasks, "task"), "warning" if high > split_size else "main")
-        for low, high, tasks in facts.histogram
+        for low, high, tasks in histogram(facts.tasks, split_size)
     ]
     return Chart("Task weights", f"median {size(spread.median)}, heaviest {size(spread.max)}", bars)
 
 
 def _balance(facts: Facts) -> Chart:
     def bar(label: str, balance: Balance, tone: Tone) -> Bar:
-        figure = (
-            f"{size(balance.bytes_read)} in {counted(balance.files_opened, 'file')}, workers {balance.use:.0%} busy"
-        )
-        return Bar(f"{label} ({balance.tasks:,})", balance.busiest, figure, tone)
+        load = f"{size(balance.bytes_read)} in {counted(balance.files_opened, 'file')}"
+        return Bar(f"{label} ({balance.tasks:,})", balance.busiest, f"{load}, workers {balance.use:.0%} busy", tone)
 
     bars = [bar("Whole files", facts.whole_file_balance, "muted"), bar("These tasks", facts.balance, "main")]
     return Chart("Worker balance", f"expected load of the busiest of {counted(facts.workers, 'worker')}", bars)

@@ -1,10 +1,9 @@
-"""The facts of a plan, and what slows it. Each check keeps quiet until its fault is large enough to feel."""
+"""The facts of a plan, and what slows it. Each check has a threshold, below which it finds nothing."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from statistics import median_low
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 from pyiceberg.expressions import AlwaysTrue
@@ -14,21 +13,21 @@ from pyiceberg.transforms import VoidTransform
 
 from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.arguments import MIB
-from pyiceberg_planutil.core.balance import arrange, hand_out
+from pyiceberg_planutil.core.balance import arrange
 from pyiceberg_planutil.core.files import Files, Ints
 from pyiceberg_planutil.core.planning import DEFAULT_OPEN_FILE_COST, MIN_ADJUSTED_SPLIT_SIZE, weighed_splits
-from pyiceberg_planutil.core.splits import Splits, weigh
 from pyiceberg_planutil.core.tasks import FileSplit, Tasks, split_objects
 from pyiceberg_planutil.display.page import Finding
 from pyiceberg_planutil.display.words import counted, listed, shortened, size
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, filtered_fields
 from pyiceberg_planutil.manifests.records import scope_of
 from pyiceberg_planutil.reader.request import ScanRequest
+from pyiceberg_planutil.scan.loads import Balance, as_whole_files
 from pyiceberg_planutil.scan.report import ScanReport, Trace
+from pyiceberg_planutil.scan.sorting import find_overlap
 
 DEFAULT_WORKERS = 8
 
-_BINS = 8
 _MANY = 100
 _SMALL_FILE = DEFAULT_OPEN_FILE_COST
 _FILES_IN_A_SMALL_MANIFEST = 50
@@ -41,37 +40,6 @@ _WORTHWHILE = 0.8  # of the time that the busiest worker takes
 _FILES_WORTH_COMPACTING = 5  # in a partition
 _MOST_FILES_LOOKED_AT = 50_000
 _ONLY_LATER = "That helps only later commits: changes are read from the files as they were committed."
-
-
-class Bin(NamedTuple):
-    """The tasks that weigh more than `low` and at most `high`."""
-
-    low: int
-    high: int
-    tasks: int
-
-
-class Balance(NamedTuple):
-    """How tasks load workers that each take the next one when free."""
-
-    tasks: int
-    busiest: int
-    """The cost of the worker that finishes last, which includes that of opening files."""
-    use: float
-    """The share of the workers' time, until then, that goes to work."""
-    bytes_read: int
-    files_opened: int
-    """By the worker that finishes last."""
-
-    @classmethod
-    def of(cls, tasks: Tasks, open_file_cost: int, workers: int) -> "Balance":
-        """Merged splits are weighed again, because a task's own weight charges each row group for opening its file."""
-        costs, sizes = (tasks.totals(weigh(tasks.files, tasks.splits, cost).weights) for cost in (open_file_cost, 0))
-        takers = np.array(hand_out(costs.tolist(), workers), np.int64)
-        is_busiest = takers == np.bincount(takers, costs, minlength=1).argmax()
-        busiest, opened = int(costs[is_busiest].sum()), int(np.diff(tasks.bounds)[is_busiest].sum())
-        use = int(costs.sum()) / (busiest * workers) if busiest else 1
-        return cls(len(tasks), busiest, use, int(sizes[is_busiest].sum()), opened)
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,7 +60,7 @@ class Facts:
 
     def find(self) -> list[Finding]:
         """Return the findings, those that tend to cost most first."""
-        checks = _nothing_pruned, unsplittable, idle_workers, _many_deletes, small_files, small_manifests
+        checks = _poor_pruning, unsplittable, idle_workers, _many_deletes, small_files, small_manifests
         return [finding for check in checks if (finding := check(self))]
 
     def is_read_whole(self, task: FileScanTask) -> bool:
@@ -127,115 +95,140 @@ class Facts:
             steps["In this shard"] = self.report.result_data_files
         return steps if len(steps) > 1 else {"No filter to prune by": self.kept_files}
 
-    @property
-    def histogram(self) -> list[Bin]:
-        """Equal bins up to the split size, or less if all tasks are light, and one more for tasks above it.
-
-        Empty bins are joined, and left out at either end.
-        """
-        heaviest = max(self.report.task_weights.max, 1)
-        top = min(self.trace.settings.rules.split_size, 1 << (heaviest - 1).bit_length())
-        counts = Counter(min(max(weight * _BINS - 1, 0) // top, _BINS) for weight in self.tasks.weights.tolist())
-        edges = [*(top * number // _BINS for number in range(_BINS + 1)), heaviest]
-        bounds = sorted({*counts, *(number + 1 for number in counts)})
-        return [Bin(edges[first], edges[end], counts[first]) for first, end in pairwise(bounds)]
-
     @cached_property
     def balance(self) -> Balance:
         return self.balance_of(self.tasks)
 
     @cached_property
     def whole_file_balance(self) -> Balance:
-        """The same bytes, as one task for each file."""
-        lengths = np.bincount(self.tasks.splits.files, self.tasks.splits.lengths)[self.files].astype(np.int64)
-        splits = Splits(self.files, lengths * 0, lengths, lengths)
-        return self.balance_of(Tasks(self.tasks.files, splits, np.arange(len(splits) + 1)))
+        return self.balance_of(as_whole_files(self.tasks))
 
     def balance_of(self, tasks: Tasks) -> Balance:
         return Balance.of(tasks, self.trace.settings.rules.open_file_cost, self.workers)
 
 
-def _nothing_pruned(facts: Facts) -> Finding | None:
-    files, request = facts.files, facts.request
-    if not facts.report.total_data_manifests or not _FILES_WORTH_PRUNING <= facts.kept_files == facts.candidate_files:
+def _poor_pruning(facts: Facts) -> Finding | None:
+    return _overlapping_files(facts) or _nothing_pruned(facts)
+
+
+def _overlapping_files(facts: Facts) -> Finding | None:
+    overlap = find_overlap(facts.request.metadata, facts.trace.row_filter, facts.tasks.files, facts.files)
+    if overlap is None or overlap.files < max(_FILES_WORTH_PRUNING, overlap.looked_at / 2):
         return None
-    sample = [facts.tasks.files.source[number] for number in files[:: len(files) // _MANY + 1].tolist()]
+    first = "" if overlap.looked_at == len(facts.files) else "first "
+    return Finding(
+        "Files overlap in the sort order",
+        f"The table is sorted by {_column_names(facts, {overlap.field_id})}, but {overlap.files:,} of the"
+        f" {first}{overlap.looked_at:,} files to read overlap others in it, so their bounds cannot rule them out.",
+        f"Sort the rows across files with {_compaction(facts, '--rewrite-all', sorts=True)}.",
+    )
+
+
+def _nothing_pruned(facts: Facts) -> Finding | None:
+    too_few = facts.kept_files < _FILES_WORTH_PRUNING
+    some_were_pruned = facts.kept_files != facts.candidate_files
+    if not facts.report.total_data_manifests or too_few or some_were_pruned:
+        return None
+    step = len(facts.files) // _MANY + 1
+    sample = [facts.tasks.files.source[number] for number in facts.files[::step].tolist()]
     if 2 * sum(task.residual != AlwaysTrue() for task in sample) <= len(sample):
         return None  # most files hold only matching rows, so no layout would do much better
 
-    def names(field_ids: set[int]) -> str:
-        return listed([name for number in sorted(field_ids) if (name := request.schema.find_column_name(number))], 3)
-
     filtered = set(filtered_fields(facts.trace.row_filter))
-    partitioned = {f.source_id for f in request.metadata.spec().fields if not isinstance(f.transform, VoidTransform)}
-    unused = names(partitioned - filtered)
+    spec = facts.request.metadata.spec()
+    partitioned = {field.source_id for field in spec.fields if not isinstance(field.transform, VoidTransform)}
+    unused = _column_names(facts, partitioned - filtered)
+    opening = f"Also filter on a partition column ({unused}), or sort" if unused else "Sort"
     return Finding(
         "The filter pruned nothing",
         f"Partition values and column bounds rule out none of the {facts.kept_files:,} files.",
-        (f"Also filter on a partition column ({unused}), or sort" if unused else "Sort")
-        + f" the table by {names(filtered)}: Spark's rewrite_data_files does so with strategy => 'sort'.",
+        f"{opening} the table by {_column_names(facts, filtered)}: make that its sort order, and rewrite it with"
+        f" {_compaction(facts, '--rewrite-all', sorts=True)}.",
     )
+
+
+def _column_names(facts: Facts, field_ids: set[int]) -> str:
+    names = map(facts.request.schema.find_column_name, sorted(field_ids))
+    return listed([name for name in names if name], 3)
 
 
 def unsplittable(facts: Facts) -> Finding | None:
     # Packing never joins splits beyond the split size, so one above it cannot be divided.
     split_size, files, splits = facts.trace.settings.rules.split_size, facts.tasks.files, facts.tasks.splits
-    read = splits.lengths * (1 if files.shares is None else files.shares[splits.files])
-    oversized = np.flatnonzero(read > OVERSIZE * split_size)
-    lumps = [
-        s for s in split_objects(files, splits[oversized[read[oversized].argsort()]]) if not facts.is_read_whole(s.task)
-    ]
-    if not lumps:
+    bytes_read = splits.lengths if files.shares is None else splits.lengths * files.shares[splits.files]
+    numbers = np.flatnonzero(bytes_read > OVERSIZE * split_size)
+    smallest_first = split_objects(files, splits[numbers[bytes_read[numbers].argsort()]])
+    oversized = [split for split in smallest_first if not facts.is_read_whole(split.task)]
+    if not oversized:
         return None
-    title = f"{counted(len({lump.path for lump in lumps}), 'file')} cannot be split to {size(split_size)}"
-    return _row_group_finding(facts, title, lumps[-1], split_size)
+    title = f"{counted(len({split.path for split in oversized}), 'file')} cannot be split to {size(split_size)}"
+    return _row_group_finding(facts, title, oversized[-1], split_size)
 
 
 def idle_workers(facts: Facts) -> Finding | None:
+    if not _leaves_workers_idle(facts):
+        return None
     balance, rules, workers = facts.balance, facts.trace.settings.rules, facts.workers
-    if not (facts.stated_workers or rules.parallelism) or facts.unsharded_files is not None:
-        return None
-    if balance.use >= _POOR_USE or balance.busiest < 2 * MIN_ADJUSTED_SPLIT_SIZE or unsplittable(facts):
-        return None
     files = facts.tasks.files
-    if not facts.rewriting_helps and any(facts.is_read_whole(files.source[number]) for number in facts.files.tolist()):
-        return None  # neither `parallelism` nor smaller row groups divide the files that are compared
     if len(files) > len(facts.files):  # `narrow` has pruned some
         files = Files.of([files.source[number] for number in facts.files.tolist()])
-    best = arrange(files, replace(rules, parallelism=workers))
+    title = "Workers would stand idle"
     evidence = f"With {counted(balance.tasks, 'task')}, {workers:,} workers are busy {balance.use:.0%} of the time."
+    best = arrange(files, replace(rules, parallelism=workers))
     if facts.balance_of(best).busiest <= _WORTHWHILE * balance.busiest:
-        return Finding("Workers would stand idle", evidence, f"Plan with parallelism set to {workers}.")
-    smallest = weighed_splits(files, replace(rules, split_size=MIN_ADJUSTED_SPLIT_SIZE), target=0)
-    [largest] = split_objects(files, smallest[np.array([smallest.lengths.argmax()])])
+        return Finding(title, evidence, f"Plan with parallelism set to {workers}.")
+
+    finest = weighed_splits(files, replace(rules, split_size=MIN_ADJUSTED_SPLIT_SIZE), target=0)
+    [largest] = split_objects(files, finest[np.array([finest.lengths.argmax()])])
     if largest.length < max(2 * MIN_ADJUSTED_SPLIT_SIZE, balance.bytes_read / 2):
         return None  # there is too little to share, or `group_by` keeps it together
-    share = max(int(smallest.lengths.sum()) // workers, MIB)
-    finding = _row_group_finding(facts, "Workers would stand idle", largest, min(share, largest.length // 2))
-    return finding._replace(
-        evidence=f"{evidence} {finding.evidence}",
-        remedy=f"{finding.remedy} Then plan with parallelism set to {workers}.",
+    share = max(int(finest.lengths.sum()) // workers, MIB)
+    finding = _row_group_finding(facts, title, largest, min(share, largest.length // 2))
+    return Finding(
+        title, f"{evidence} {finding.evidence}", f"{finding.remedy} Then plan with parallelism set to {workers}."
     )
+
+
+def _leaves_workers_idle(facts: Facts) -> bool:
+    """Tell whether a known number of workers are poorly used, for a reason that no other finding gives."""
+    are_workers_known = facts.stated_workers or facts.trace.settings.rules.parallelism
+    is_shard = facts.unsharded_files is not None
+    if not are_workers_known or is_shard:
+        return False
+    is_short = facts.balance.busiest < 2 * MIN_ADJUSTED_SPLIT_SIZE
+    if facts.balance.use >= _POOR_USE or is_short or unsplittable(facts):
+        return False
+    if facts.rewriting_helps:
+        return True
+    # Neither `parallelism` nor smaller row groups divide the files that are compared.
+    return not any(facts.is_read_whole(facts.tasks.files.source[number]) for number in facts.files.tolist())
 
 
 def _row_group_finding(facts: Facts, title: str, worst: FileSplit, enough: int) -> Finding:
-    is_orc = worst.task.file.file_format == FileFormat.ORC
-    unit, setting = ("stripe", "orc.stripe") if is_orc else ("row group", "parquet.row-group")
-    rewriting = (
-        "Spark's rewrite_data_files and its option rewrite-all" if is_orc else _compaction(facts, "--rewrite-all")
-    )
-    remedy = f"Set the table property write.{setting}-size-bytes to {enough} or less"
+    if worst.task.file.file_format == FileFormat.ORC:
+        unit, setting, rewrite = "stripe", "write.orc.stripe-size-bytes", _in_spark("--rewrite-all")
+    else:
+        unit, setting, rewrite = "row group", "write.parquet.row-group-size-bytes", _compaction(facts, "--rewrite-all")
+    remedy = f"Set the table property {setting} to {enough} or less"
     return Finding(
         title,
         f"One worker must read a {unit} of {size(worst.length)} in {shortened(worst.path.rpartition('/')[2], 80)}.",
-        f"{remedy}. {_ONLY_LATER}" if not facts.rewriting_helps else f"{remedy}, and rewrite with {rewriting}.",
+        f"{remedy}, and rewrite with {rewrite}." if facts.rewriting_helps else f"{remedy}. {_ONLY_LATER}",
     )
 
 
-def _compaction(facts: Facts, option: str = "") -> str:
+def _compaction(facts: Facts, option: str = "", sorts: bool = False) -> str:
+    """Name the way to compact the table with an option."""
+    command = f"planutil compact {option}".strip()
     if facts.request.metadata.format_version < 3:
-        return f"planutil compact {option}".strip()
-    return "Spark's rewrite_data_files" + f" and its option {option.removeprefix('--')}" * bool(option)
+        return command
+    strategy = ", with strategy => 'sort'" if sorts else ""
+    return f"{command}, which needs a REST catalog for format v3, or else {_in_spark(option)}{strategy}"
+
+
+def _in_spark(option: str) -> str:
+    procedure = "Spark's rewrite_data_files"
+    return f"{procedure} and its option {option.removeprefix('--')}" if option else procedure
 
 
 def _many_deletes(facts: Facts) -> Finding | None:
@@ -293,5 +286,5 @@ def small_manifests(facts: Facts) -> Finding | None:
     return Finding(
         "Many small manifests",
         f"Planning opened {manifests:,} manifests, with about {counted(max(round(files_each), 1), 'file')} in each.",
-        f"Commit less often. {_ONLY_LATER if not facts.rewriting_helps else merging}",
+        f"Commit less often. {merging if facts.rewriting_helps else _ONLY_LATER}",
     )

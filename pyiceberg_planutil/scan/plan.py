@@ -1,34 +1,29 @@
 """`ScanPlan`: the tasks of a scan, and ways to read them here."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from math import inf
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
 import pyarrow as pa
 from pyiceberg.expressions import BooleanExpression
 
 from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.arguments import whole_number
-from pyiceberg_planutil.core.balance import hand_out
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask, Tasks
-from pyiceberg_planutil.errors import UnreadableFileError, needing_extra
+from pyiceberg_planutil.errors import needing_extra
 from pyiceberg_planutil.expressions.binding import bind, parse, unbind
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter
 from pyiceberg_planutil.io.threads import delaying_exit
-from pyiceberg_planutil.manifests.entries import SCAN_CACHE
-from pyiceberg_planutil.manifests.finding import FileFinder, Query
-from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.reader.scheduling import READ_AHEAD
-from pyiceberg_planutil.scan.counting import RowCounter, equal_shard, rows_between, shuffled
+from pyiceberg_planutil.scan.counting import PlanRows
+from pyiceberg_planutil.scan.dictionaries import with_dictionaries
 from pyiceberg_planutil.scan.findings import Facts
+from pyiceberg_planutil.scan.narrowing import pruned_again
 from pyiceberg_planutil.scan.report import ScanReport, Trace, build_report
+from pyiceberg_planutil.scan.shards import equal_shard, rows_from, weighted_shard
 
 if TYPE_CHECKING:
     import duckdb
@@ -99,12 +94,12 @@ class ScanPlan:
         facts = self.facts_type(self.report, self._tasks, self._request, self._trace, self._unsharded_files, workers)
         return Explanation(write_page(facts))
 
-    def to_arrow(self, dictionary_columns: Sequence[str] = ()) -> pa.Table:
+    def to_arrow(self, dictionary_columns: str | Sequence[str] = ()) -> pa.Table:
         """Read all the rows, in plan order. Columns of text or bytes that are named come dictionary-encoded."""
         with delaying_exit():
             return pa.Table.from_batches(*self._batches(dictionary_columns, read_ahead=inf))
 
-    def to_arrow_batch_reader(self, dictionary_columns: Sequence[str] = ()) -> pa.RecordBatchReader:
+    def to_arrow_batch_reader(self, dictionary_columns: str | Sequence[str] = ()) -> pa.RecordBatchReader:
         """Stream all the rows, in plan order and in bounded memory."""
         batches, schema = self._batches(dictionary_columns, READ_AHEAD)
         return pa.RecordBatchReader.from_batches(schema, batches)
@@ -133,10 +128,10 @@ class ScanPlan:
         """Register the plan as a view, of which each query reads what its filters and columns need."""
         with needing_extra("duckdb"):
             import duckdb
-        from pyiceberg_planutil.duckdb.source import PlanDataset
+        from pyiceberg_planutil.duckdb.source import register_view
 
         connection = connection or duckdb.connect(":memory:")
-        connection.register(table_name, PlanDataset(self))
+        register_view(self, table_name, connection)
         return connection
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
@@ -147,16 +142,11 @@ class ScanPlan:
 
     def count(self) -> int:
         """Count the rows, reading only the files for which the metadata has no exact answer."""
-        counter = RowCounter(self._tasks, self._request, self._trusts_metadata)
-        known = int(counter.rows[counter.rows > 0].sum())
-        wanted = None if self.limit is None else max(self.limit - known, 0)
-        return self._capped(known + counter.count_unknown(type(self._reader), wanted))
+        return self._rows.count(type(self._reader))
 
     def known_count(self, tasks: Iterable[CombinedFileScanTask] | None = None) -> int | None:
         """Return the exact rows of the plan, or of some of its tasks, if the metadata tells. This does no I/O."""
-        rows = RowCounter(self._tasks if tasks is None else Tasks.of(tasks), self._request, self._trusts_metadata).rows
-        known = int(rows[rows > 0].sum())
-        return self._capped(known) if (rows >= 0).all() or (self.limit is not None and known >= self.limit) else None
+        return self._rows.known_count(self._tasks if tasks is None else Tasks.of(tasks))
 
     def narrow(
         self,
@@ -171,17 +161,12 @@ class ScanPlan:
         return self.with_request(self._request.narrow(further, selected_fields, limit))
 
     def with_request(self, request: ScanRequest) -> "ScanPlan":
+        """Return the plan for a request that `ScanRequest.narrow` has made of this one's."""
         tasks, trace = self._tasks, self._trace
         if request.row_filter != self._request.row_filter and trace.ranges:
-            with suppress(UnreadableFileError):  # manifests can expire before the files that they list
-                finder = FileFinder(Query(request.row_filter, request.schema), SCAN_CACHE)
-                found = finder.find(TableView.of(request), trace.ranges, (), Counter())
-                paths = {path for files in found for path in files.source.paths(np.arange(len(files)))}
-                tasks = tasks.keeping(
-                    np.array([path in paths for path in tasks.files.source.paths(tasks.splits.files)], np.bool_)
-                )
-                pruned = Counter(skipped_data_files=len(self._tasks.file_numbers()) - len(tasks.file_numbers()))
-                trace = trace if self._unsharded_files else replace(trace, counts=trace.counts + pruned)
+            tasks = pruned_again(tasks, trace.ranges, request)
+            if not self._unsharded_files:  # a shard's counts are those of the whole plan
+                trace = trace.with_skipped_files(len(self._tasks.file_numbers()) - len(tasks.file_numbers()))
         return type(self)(tasks, request, type(self._reader)(request), trace, self._unsharded_files)
 
     def shard(self, index: int, count: int, *, equal: bool = False, seed: int | None = None) -> "ScanPlan":
@@ -189,45 +174,41 @@ class ScanPlan:
 
         Args:
             equal: Give each part exactly `total // count` rows. This reads what the metadata cannot count.
-            seed: Deal and order the pieces in a way of this seed's own.
+            seed: Shuffle the tasks and their splits first. Each seed gives another division.
         """
-        count, index = whole_number("count", count), whole_number("index", index, minimum=0)
+        count = whole_number("count", count)
+        index = whole_number("index", index, minimum=0)
         seed = None if seed is None else whole_number("seed", seed, minimum=0)
         if index >= count:
             raise ValueError(f"index must be below count ({count}): {index}")
         if equal:
-            return self._part(equal_shard(self._tasks, self._request, self._trusts_metadata, index, count, seed))
-        tasks = self._tasks if seed is None else shuffled(self._tasks, seed)
-        order = np.argsort(-tasks.weights, kind="stable") if seed is None else np.arange(len(tasks))
-        takers = np.array(hand_out(np.maximum(tasks.weights[order], 1).tolist(), count))
-        return self._part(tasks.take(np.sort(order[takers == index])))
+            return self._part(equal_shard(self._rows, index, count, seed))
+        return self._part(weighted_shard(self._tasks, index, count, seed))
 
     def skip(self, rows: int) -> "ScanPlan":
         """Return the plan without its first rows. Of those, it reads only what the metadata cannot count."""
-        rows = whole_number("rows", rows, minimum=0)
-        return self._part(rows_between(self._tasks, self._request, self._trusts_metadata, rows, self.limit))
+        return self._part(rows_from(self._rows, whole_number("rows", rows, minimum=0)))
 
-    def _batches(self, encoded: Sequence[str], read_ahead: float) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
-        batches, schema = self.reader.batches(self._tasks.iter_splits(), read_ahead), self.schema
-        for field in map(schema.field, encoded):
-            if field.type in (pa.large_string(), pa.large_binary()):
-                schema = schema.set(
-                    schema.get_field_index(field.name), field.with_type(pa.dictionary(pa.int32(), field.type))
-                )
-        return map(methodcaller("cast", schema), batches) if encoded else batches, schema
+    def _batches(self, encoded: str | Sequence[str], read_ahead: float) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
+        schema = with_dictionaries(self.schema, encoded)
+        batches: Iterator[pa.RecordBatch] = self.reader.batches(self._tasks.iter_splits(), read_ahead)
+        if schema != self.schema:
+            batches = map(methodcaller("cast", schema), batches)
+        return batches, schema
 
     def _part(self, tasks: Tasks) -> "ScanPlan":
         files = self._unsharded_files or len(self._tasks.file_numbers())
         return type(self)(tasks, self._request, self._reader, self._trace, files)
 
+    @cached_property
+    def _rows(self) -> PlanRows:
+        return PlanRows(self._tasks, self._request, self._trusts_metadata)
+
     @property
     def _trusts_metadata(self) -> bool:
-        """After `narrow`, the residuals speak of another filter."""
-        has_residuals = self._request.row_filter == self._trace.row_filter
-        return has_residuals and not self._trace.counts["miscounted_data_files"]
-
-    def _capped(self, rows: int) -> int:
-        return rows if self.limit is None else min(rows, self.limit)
+        """Whether the files' record counts and residuals tell their rows. `narrow` leaves the residuals as they are."""
+        has_planned_filter = self._request.row_filter == self._trace.row_filter
+        return has_planned_filter and not self._trace.counts["miscounted_data_files"]
 
     def __repr__(self) -> str:
         counts = f"tasks={len(self._tasks)}, splits={len(self._tasks.splits)}"

@@ -22,6 +22,7 @@ from pyiceberg_planutil.core.tasks import Tasks
 from pyiceberg_planutil.errors import argument
 from pyiceberg_planutil.expressions.binding import parse
 from pyiceberg_planutil.expressions.predicates import Filter, filtered_fields
+from pyiceberg_planutil.io.catalogs import Scan, scan_with_history
 from pyiceberg_planutil.io.faults import redact
 from pyiceberg_planutil.io.threads import delaying_exit
 from pyiceberg_planutil.manifests.appends import WrittenManifests
@@ -73,7 +74,17 @@ def plan_scan(
         group_by=group_by,
         weigh=weigh,
     )
+    scan = with_needed_history(scan)
     return ScanPlanner(scan, ScanRequest.of(scan), settings, executor=executor).plan()
+
+
+def with_needed_history(scan: Scan) -> Scan:
+    """Give a scan the older snapshots that it reads, if its catalog loads only the referenced ones."""
+    if isinstance(scan, DataScan):
+        needs_history = scan.snapshot_id is not None and scan.table_metadata.snapshot_by_id(scan.snapshot_id) is None
+    else:
+        needs_history = isinstance(scan, IncrementalAppendScan)
+    return scan_with_history(scan) if needs_history else scan
 
 
 def table_scan(table: Table, row_filter: str | BooleanExpression, selected_fields: Sequence[str]) -> DataScan:
@@ -106,14 +117,20 @@ class ScanPlanner:
         arguments: SplitSettings,
         cache: EntryCache = SCAN_CACHE,
         executor: ManifestExecutor = None,
+        earlier: "ScanPlanner | None" = None,
     ) -> None:
+        """`earlier` is the planner for an earlier version of the table. Its finder is used again if it still fits."""
         self._scan = scan
         self.request = request
         self.settings = resolve(arguments, scan.options, scan.table_metadata.properties)
-        self.table = TableView.of(request)
+        self.table: TableView = TableView.of(request)
         self._reader = self.reader_type(request)
         self._table_name = _table_name(scan)
-        self.finder = FileFinder(self._query(), cache, executor)
+        query = self._query()
+        if earlier and earlier.finder.query == query and earlier.table.metadata.schemas == request.metadata.schemas:
+            self.finder: FileFinder = earlier.finder
+        else:
+            self.finder = FileFinder(query, cache, executor)
 
     def pruning_filter(self) -> Filter:
         return self.request.row_filter

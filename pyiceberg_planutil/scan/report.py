@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
@@ -37,7 +37,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Trace:
-    """What planning notes down as it goes."""
+    """What a plan keeps of its planning, for its report and its explanation."""
 
     table_name: str | None
     snapshot_id: int | None
@@ -47,6 +47,9 @@ class Trace:
     seconds: float
     ranges: Sequence[ManifestRange] | None = None
     """The manifests that the files came from, in which a further filter can prune them again."""
+
+    def with_skipped_files(self, more: int) -> "Trace":
+        return replace(self, counts=self.counts + Counter(skipped_data_files=more))
 
 
 @dataclass(frozen=True)
@@ -96,9 +99,8 @@ def build_report(trace: Trace, tasks: Tasks, row_filter: str, names: list[str]) 
     deletes = {(d.file_path, v3_field(d, "content_offset")): d for d in files.source.delete_files(numbers)}
     counts = trace.counts + Counter(map(_kind, deletes.values()))
     for content in ("data", "delete"):
-        counts[f"skipped_{content}_manifests"] = (
-            counts[f"total_{content}_manifests"] - counts[f"scanned_{content}_manifests"]
-        )
+        total, scanned = counts[f"total_{content}_manifests"], counts[f"scanned_{content}_manifests"]
+        counts[f"skipped_{content}_manifests"] = total - scanned
     counts.update(
         result_data_files=len(numbers),
         result_delete_files=len(deletes),

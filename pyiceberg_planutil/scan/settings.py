@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypedDict, get_args
+from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.table.metadata import TableMetadata
@@ -40,50 +40,56 @@ def _count(name: str, value: int | str) -> int:
     return whole_number(name, int(value) if isinstance(value, str) else value)
 
 
-# For each setting: its table property, the name that Spark gives it as a read option, its default and its parser.
-_PROPERTIES: dict[str, tuple[str, str, int, Callable[[str, Any], int]]] = {
-    "split_size": ("read.split.target-size", "split-size", DEFAULT_SPLIT_SIZE, byte_count),
-    "lookback": ("read.split.planning-lookback", "lookback", DEFAULT_LOOKBACK, _count),
-    "open_file_cost": (
-        "read.split.open-file-cost",
-        "file-open-cost",
-        DEFAULT_OPEN_FILE_COST,
-        partial(byte_count, minimum=0),
+class _Property(NamedTuple):
+    """A setting that the table or the scan can give too."""
+
+    key: str
+    spark_option: str
+    default: int
+    parse: Callable[[str, Any], int]
+
+
+_PROPERTIES = {
+    "split_size": _Property("read.split.target-size", "split-size", DEFAULT_SPLIT_SIZE, byte_count),
+    "lookback": _Property("read.split.planning-lookback", "lookback", DEFAULT_LOOKBACK, _count),
+    "open_file_cost": _Property(
+        "read.split.open-file-cost", "file-open-cost", DEFAULT_OPEN_FILE_COST, partial(byte_count, minimum=0)
     ),
 }
 
 
 def resolve(arguments: SplitSettings, options: Mapping[str, Any], properties: Mapping[str, Any]) -> Settings:
     """Take each setting from the arguments, else the scan's options, else the table's properties, else its default."""
-    if unknown := arguments.keys() - SplitSettings.__annotations__.keys():
-        raise TypeError(
-            f"Unknown setting {min(unknown)!r}; the settings are {', '.join(SplitSettings.__annotations__)}"
-        )
+    known = SplitSettings.__annotations__.keys()
+    if unknown := arguments.keys() - known:
+        raise TypeError(f"Unknown setting {min(unknown)!r}; the settings are {', '.join(known)}")
     values: dict[str, Any] = {}
     origins: dict[str, Origin] = {}
-    for name, (key, spark_key, default, parse) in _PROPERTIES.items():
+    for name, (key, spark_option, default, parse) in _PROPERTIES.items():
         candidates: list[tuple[Origin, str, Any]] = [
             ("argument", name, arguments.get(name)),
             ("scan option", f"The scan option {key}", options.get(key)),
-            ("scan option", f"The scan option {spark_key}", options.get(spark_key)),
+            ("scan option", f"The scan option {spark_option}", options.get(spark_option)),
             ("table property", f"The table property {key}", properties.get(key)),
             ("default", name, default),
         ]
         origins[name], label, value = next(candidate for candidate in candidates if candidate[2] is not None)
         values[name] = parse(label, value)
+    for name, value in _only_from_arguments(arguments).items():
+        values[name] = value
+        origins[name] = "default" if value == getattr(Rules, name) else "argument"
+    return Settings(Rules(**values), origins)
 
+
+def _only_from_arguments(arguments: SplitSettings) -> dict[str, Any]:
     parallelism, weigh = arguments.get("parallelism"), arguments.get("weigh", "file")
     if weigh not in get_args(Weigh):
         raise ValueError(f"weigh must be 'file' or 'projected': {weigh!r}")
-    values |= {
+    return {
         "parallelism": None if parallelism is None else whole_number("parallelism", parallelism),
         "group_by": _field_names(arguments.get("group_by")),
         "weigh": weigh,
     }
-    origins |= {
-        name: "default" if values[name] in (None, "file") else "argument" for name in values if name not in origins
-    }
-    return Settings(Rules(**values), origins)
 
 
 def _field_names(group_by: str | Sequence[str] | None) -> tuple[str, ...] | None:
@@ -104,10 +110,8 @@ class Grouping:
         known = {fold(f.name): f for spec in specs for f in spec.fields if not isinstance(f.transform, VoidTransform)}
         for name in names:
             if fold(name) not in known:
-                raise ValueError(
-                    argument("group_by")
-                    + f" must name partition fields ({', '.join(known) or 'there are none'}): {name!r}"
-                )
+                choices = ", ".join(known) or "there are none"
+                raise ValueError(argument("group_by") + f" must name partition fields ({choices}): {name!r}")
         self._fields = [known[fold(name)] for name in names]
 
     def __call__(self, spec: PartitionSpec) -> list[int]:

@@ -187,3 +187,12 @@ def test_the_report_counts_what_planning_saw(create):
     assert {name: report[name] for name in expected} == expected
     assert report["task_weights"]["max"] == max(task.weight for task in plan.tasks)
     assert repr(plan) == f"ScanPlan(tasks=4, splits=4, snapshot_id={snapshot.snapshot_id})"
+
+
+def test_one_dictionary_column_can_be_named_alone(writer):
+    writer.append({"id": [1], "text": ["a"]})
+    plan = plan_scan(writer.table.scan())
+    assert plan.to_arrow("text").schema.types == [pa.int64(), pa.dictionary(pa.int32(), pa.large_string())]
+    assert plan.to_arrow_batch_reader("text").read_all() == plan.to_arrow(["text"])
+    with pytest.raises(ValueError, match=r"dictionary_columns must name selected columns \(id, text\): 'txt'"):
+        plan.to_arrow(["txt"])

@@ -5,7 +5,7 @@ import re
 
 import pyarrow as pa
 import pytest
-from pyiceberg.transforms import TruncateTransform
+from pyiceberg.transforms import IdentityTransform, TruncateTransform
 
 from pyiceberg_planutil import plan_scan
 from pyiceberg_planutil.cli import main
@@ -102,3 +102,38 @@ def test_a_filter_that_pruned_nothing(create):
     rows = plan_scan(writer.table.scan()).to_arrow().sort_by("id")
     writer.commit("replace", [*writer.data_files(rows[:10]), *writer.data_files(rows[10:])], writer.live_files())
     assert remedies(writer.table, "id = 0") == []
+
+
+def sorted_by(writer, *columns):
+    with writer.table.update_sort_order() as update:
+        for column in columns:
+            update.asc(column, IdentityTransform())
+    return writer
+
+
+def titles(table, row_filter):
+    return [finding.title for finding in plan_scan(table.scan(row_filter)).explain().findings]
+
+
+def test_files_that_overlap_in_the_sort_order(create, follow):
+    writer = sorted_by(create(schema_of(id="long", day="int"), partition_by=["day"]), "day", "id")
+    for day in range(2):
+        writer.append(*({"id": range(start, 600, 6), "day": [day] * 100} for start in range(6)))
+    writer.append({"id": [900], "day": [0]})
+    [finding] = plan_scan(writer.table.scan("id >= 100 and id < 110")).explain().findings
+    assert "sorted by id, but 12 of the 12 files to read overlap" in finding.evidence
+    assert titles(writer.table, "id >= 0") == titles(writer.table, "id != 900") == []
+    follow(writer.table, finding.remedy)
+    assert remedies(writer.table, "id >= 100 and id < 110") == []
+
+
+def test_files_of_different_partitions_or_with_one_shared_value_do_not_overlap(create):
+    writer = sorted_by(create(schema_of(id="long", day="int"), partition_by=["day"]), "id")
+    writer.append(*({"id": ids, "day": [day] * 2} for day in range(10) for ids in ([0, 5], [5, 9], [20, 30])))
+    assert titles(writer.table, "id = 5") == []
+
+
+@pytest.mark.parametrize(("prefix", "overlap"), [("", True), ("a prefix longer than a bound ", False)])
+def test_text_overlaps_only_if_its_bounds_can_tell(writer, prefix, overlap):
+    sorted_by(writer, "text").append(*({"text": [f"{prefix}a", f"{prefix}z"]} for _ in range(10)))
+    assert ("Files overlap in the sort order" in titles(writer.table, f"text = '{prefix}m'")) == overlap

@@ -95,3 +95,16 @@ def test_one_row_group_is_cut_and_dealt_anew_by_each_seed(writer):
         list(range(at, at + 250)) for at in range(0, 1000, 250)
     ]
     assert ids(plan.shard(0, 4, equal=True, seed=0)) != ids(plan.shard(0, 4, equal=True, seed=1))
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_a_later_shard_does_not_count_again(writer, seed):
+    files = [writer.data_file({"id": [0, number]}) for number in range(1, 5)]
+    writer.append(*files)
+    plan = plan_scan(writer.table.scan("id > 0"))
+    first = [plan.shard(index, 2, equal=True, seed=seed).tasks for index in range(2)]
+    copied = pickle.loads(pickle.dumps(plan))
+    assert [copied.shard(index, 2, equal=True, seed=seed).tasks for index in range(2)] == first
+    for file in files:
+        local(file.file_path).unlink()
+    assert [plan.shard(index, 2, equal=True, seed=seed).tasks for index in range(2)] == first
