@@ -1,0 +1,69 @@
+"""Reads, checkpoints and compaction on Azure storage, through each of pyiceberg's FileIOs."""
+
+import traceback
+from base64 import b64encode
+
+import pytest
+from pyiceberg.io import load_file_io
+
+from pyiceberg_planutil import CheckpointError, MicroBatchPlanner, ReadLimit, UnreadableFileError, plan_scan
+from pyiceberg_planutil.compaction import plan_compaction
+from pyiceberg_planutil.io.retries import is_refusal
+from testbed.azure import ACCOUNT, WAREHOUSE, azure_properties, azurite
+from testbed.s3 import FILE_IOS
+from testbed.tables import FORMATS, Layout, TableWriter, schema_of, sqlite_catalog
+from tests.support.streaming import append, drain, ids
+
+
+@pytest.fixture(scope="module")
+def authority():
+    with azurite() as started:
+        yield started
+
+
+@pytest.fixture(params=FILE_IOS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def writer(authority, kind, tmp_path):
+    with sqlite_catalog(tmp_path, warehouse=WAREHOUSE, **azure_properties(authority, kind)) as catalog:
+        yield TableWriter.create(catalog, schema_of(id="long"))
+
+
+def test_every_format_is_read_and_compacted(writer):
+    files = [writer.data_file({"id": [2 * n, 2 * n + 1]}, Layout(name)) for n, name in enumerate(FORMATS)]
+    writer.append(*files)
+    writer.delete(writer.position_deletes({files[0]: [0]}))
+    assert ids(plan_scan(writer.table.scan())) == [1, 2, 3, 4, 5]
+    plan_compaction(writer.table, rewrite_all=True).run()
+    plan = plan_scan(writer.table.refresh().scan())
+    assert (ids(plan), len(plan.tasks[0].splits)) == ([1, 2, 3, 4, 5], 1)
+
+
+def test_a_checkpoint_is_resumed_and_taken_over(writer, kind, tmp_path):
+    # Only adlfs understands the account's name in a location. The endpoint is still that of the properties.
+    container = f"{WAREHOUSE}@{ACCOUNT}.dfs.core.windows.net" if kind == "fsspec" else WAREHOUSE
+
+    def batches():
+        return MicroBatchPlanner(writer.table).batches(ReadLimit(1), checkpoint=f"{container}/{tmp_path.name}")
+
+    append(writer, 1, 2, 3)
+    first = batches()
+    next(first).commit()
+    uncommitted = next(first)
+    assert drain(batches()) == [[2], [3]]
+    with pytest.raises(CheckpointError, match="Another consumer"):
+        uncommitted.commit()
+    assert drain(batches()) == []
+
+
+def test_a_wrong_key_is_a_refusal_and_is_not_shown(writer, authority, kind):
+    append(writer, 1)
+    key = b64encode(b"another-made-up-key").decode()
+    scan = writer.table.scan().update(io=load_file_io(azure_properties(authority, kind, key)), catalog=None)
+    with pytest.raises(UnreadableFileError) as caught:
+        plan_scan(scan)
+    assert is_refusal(caught.value)
+    assert key not in "".join(traceback.format_exception(caught.value))
