@@ -16,6 +16,7 @@ from pyiceberg_planutil.changes.tasks import (
     INSERT,
 )
 from pyiceberg_planutil.core.files import Flags, Ints, firsts_of
+from pyiceberg_planutil.reader.selection import ROW_ID_COLUMN
 
 _CHANGE_NAMES = [column.name for column in CHANGE_COLUMNS]
 
@@ -35,53 +36,70 @@ def net_changes(rows: pa.Table) -> pa.Table:
 def pair_updates(rows: pa.Table, key: str | Sequence[str]) -> pa.Table:
     """Mark a delete and an insert of the same key in one commit as `UPDATE_BEFORE` and `UPDATE_AFTER`.
 
-    The result is in commit order, with each commit's old rows first. Carry-overs are left out.
+    The result is in commit order, with each commit's old rows first. Carry-overs are left out. In format v3 the
+    key may be `_row_id`, if it was selected.
 
     >>> changes = {"_change_type": ["INSERT", "DELETE"], "_change_ordinal": [0, 0], "_commit_snapshot_id": [70, 70]}
     >>> pair_updates(pa.table({"id": [1, 1], "n": [6, 5], **changes}), "id")["_change_type"].to_pylist()
     ['UPDATE_BEFORE', 'UPDATE_AFTER']
     """
     rows = _net(_checked(rows), ignored=[CHANGE_TYPE.name])
-    is_insert = _is_insert(rows)
     names = [key] if isinstance(key, str) else list(key)
     if not names or not set(names) <= set(rows.column_names) - set(_CHANGE_NAMES):
         raise ValueError(f"key must name some of the columns {rows.drop_columns(_CHANGE_NAMES).column_names}: {key!r}")
-    keys = rows.select([*names, CHANGE_ORDINAL.name, COMMIT_SNAPSHOT_ID.name])
-    order, lengths = _repeats(keys, np.arange(len(keys)))
+    is_insert, with_key = _is_insert(rows), np.arange(len(rows))
+    if ROW_ID_COLUMN.name in names:  # Rows from before format v3 have no id.
+        with_key = np.flatnonzero(rows[ROW_ID_COLUMN.name].is_valid().to_numpy())
+    order, lengths = _repeats(rows.select([*names, CHANGE_ORDINAL.name, COMMIT_SNAPSHOT_ID.name]), with_key)
     if not len(order):
         return rows
-    inserts = np.add.reduceat(is_insert[order].astype(np.int64), firsts_of(lengths))
-    for row in order[firsts_of(lengths)[(inserts > 1) | (lengths - inserts > 1)]][:1]:
+
+    firsts = firsts_of(lengths)
+    inserts = np.add.reduceat(is_insert[order].astype(np.int64), firsts)
+    ambiguous = order[firsts[(inserts > 1) | (lengths - inserts > 1)]]
+    if len(ambiguous):
+        row = rows.slice(ambiguous[0], 1)
         raise ValueError(
-            f"The key is not unique: snapshot {rows[COMMIT_SNAPSHOT_ID.name][row]} deletes or inserts several rows"
-            f" with {rows.select(names).slice(row, 1).to_pylist()[0]}"
+            f"The key is not unique: snapshot {row[COMMIT_SNAPSHOT_ID.name][0]} deletes or inserts several rows"
+            f" with {row.select(names).to_pylist()[0]}"
         )
     is_update = np.zeros(len(rows), np.bool_)
     is_update[order] = (lengths == 2).repeat(lengths)
     types = pa.array([DELETE, INSERT, "UPDATE_BEFORE", "UPDATE_AFTER"]).take(is_insert + 2 * is_update)
-    at = rows.schema.get_field_index(CHANGE_TYPE.name)
-    return rows.set_column(at, rows.field(at), types.cast(rows.field(at).type))
+    position = rows.schema.get_field_index(CHANGE_TYPE.name)
+    return rows.set_column(position, rows.field(position), types.cast(rows.field(position).type))
 
 
 def _net(rows: pa.Table, ignored: Sequence[str]) -> pa.Table:
     """Cancel inserts against deletes of rows that are equal but for the `ignored` columns, and sort by commit."""
     is_insert = _is_insert(rows)
-    by_commit = np.argsort(2 * rows[CHANGE_ORDINAL.name].to_numpy().astype(np.int64) + is_insert, kind="stable")
+    by_commit = np.lexsort([is_insert, rows[CHANGE_ORDINAL.name].to_numpy()])
     order, lengths = _repeats(rows.drop_columns(ignored), by_commit)
-    times = np.ones(len(rows), np.int64)
+    is_kept = np.ones(len(rows), np.bool_)
     if len(order):
-        steps, firsts = np.where(is_insert[order], 1, -1), firsts_of(lengths)
-        before = steps.cumsum() - steps
-        is_even = before == before[firsts].repeat(lengths)
-        # As in Spark, what is left of a row is labelled with its first change since it was last even.
-        labelled = np.maximum.reduceat(np.arange(len(order)) * is_even, firsts)
-        times[order] = 0
-        times[order[labelled]] = np.abs(np.add.reduceat(steps, firsts))
-    return rows.take(by_commit.repeat(times[by_commit]))
+        is_kept[order] = _is_never_undone(np.where(is_insert[order], 1, -1), lengths)
+    return rows.take(by_commit[is_kept[by_commit]])
+
+
+def _is_never_undone(steps: Ints, lengths: Ints) -> Flags:
+    """Tell which changes last, in runs of equal rows. A step of 1 or -1 undoes the latest opposite one that stands.
+
+    >>> _is_never_undone(np.array([1, 1, -1, 1, -1, 1]), lengths=np.array([4, 2])).tolist()
+    [True, False, False, True, False, False]
+    """
+    firsts = firsts_of(lengths)
+    towards_total = steps * np.sign(np.add.reduceat(steps, firsts)).repeat(lengths)
+    running = towards_total.cumsum()
+    balance = running - (running - towards_total)[firsts].repeat(lengths)
+    # Each run is lifted above all earlier ones, so that one pass from the end finds the least of each run's remainder.
+    lifted = balance + 2 * len(steps) * np.arange(len(lengths)).repeat(lengths)
+    least_from_here = np.minimum.accumulate(lifted[::-1])[::-1]
+    lasts: Flags = (towards_total > 0) & (balance > 0) & (lifted == least_from_here)
+    return lasts
 
 
 def _repeats(rows: pa.Table, numbers: Ints) -> tuple[Ints, Ints]:
-    """Return the `equal_runs` of rows that are taken in some order, without most of the runs of one."""
+    """Return the `equal_runs` of the rows with these numbers, in this order. Most rows with no equal are left out."""
     if not rows.num_columns:
         return numbers, np.array([len(numbers)])
     numbers = numbers[may_repeat(rows)[numbers]]
@@ -101,7 +119,7 @@ def _checked(rows: pa.Table) -> pa.Table:
         raise ValueError(f"The rows are not changes: they lack {', '.join(missing)}")
     if unknown := set(rows[CHANGE_TYPE.name].unique().to_pylist()) - {INSERT, DELETE}:
         raise ValueError(f"{CHANGE_TYPE.name} must be {INSERT} or {DELETE}: {unknown.pop()!r}")
-    commits = rows.group_by(CHANGE_ORDINAL.name).aggregate([(COMMIT_SNAPSHOT_ID.name, "count_distinct")])
-    if (pc.max(commits[f"{COMMIT_SNAPSHOT_ID.name}_count_distinct"]).as_py() or 0) > 1:
+    commits = rows.group_by([CHANGE_ORDINAL.name, COMMIT_SNAPSHOT_ID.name]).aggregate([])
+    if len(commits[CHANGE_ORDINAL.name].unique()) < len(commits):
         raise ValueError(f"The rows must come from one plan: several commits have the same {CHANGE_ORDINAL.name}")
     return rows

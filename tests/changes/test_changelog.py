@@ -28,7 +28,7 @@ def changes(*rows):
 def test_a_net_change_has_the_commit_since_which_it_holds():
     history = [(1, "a", "INSERT", 0), (1, "a", "DELETE", 1), (1, "a", "INSERT", 2), (1, "a", "INSERT", 3)]
     others = [(None, None, "DELETE", 0), (None, None, "INSERT", 3), (2, "a", "INSERT", 1), (2, "b", "DELETE", 1)]
-    assert net_changes(changes(*reversed(history), *others)) == changes(others[3], others[2], history[2], history[2])
+    assert net_changes(changes(*reversed(history), *others)) == changes(others[3], others[2], *history[2:])
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -39,6 +39,13 @@ def test_net_changes_lead_to_the_same_rows(seed):
     net = net_changes(changes(*rows)).to_pylist()
     for kind, expected in ("INSERT", inserted - deleted), ("DELETE", deleted - inserted):
         assert Counter((row["id"], *row["tags"]) for row in net if row["_change_type"] == kind) == expected
+
+
+@pytest.mark.parametrize(("kind", "opposite"), [("INSERT", "DELETE"), ("DELETE", "INSERT")])
+def test_equal_rows_keep_their_own_commits_and_the_latest_is_undone_first(kind, opposite):
+    history = [(1, "a", kind, 0), (1, "a", kind, 1), (1, "a", opposite, 2), (1, "a", kind, 3)]
+    assert net_changes(changes(*history[:2])) == changes(*history[:2])
+    assert net_changes(changes(*history)) == changes(history[0], history[3])
 
 
 def test_updates_are_paired_within_a_commit():
