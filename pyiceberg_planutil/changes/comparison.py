@@ -3,6 +3,7 @@ not equal -0.0.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
@@ -10,12 +11,70 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pyiceberg_planutil.core.files import Flags, Ints
+from pyiceberg_planutil.core.files import Flags, Ints, firsts_of
 from pyiceberg_planutil.io.casts import contains, offsets_and_elements, storage
 from pyiceberg_planutil.reader.equality import as_key
 
 _TEXT = pa.large_binary()
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_LONGEST_MEAN_RUN = 4
+
+
+@dataclass(frozen=True)
+class Equality:
+    """Compares rows by all their columns but some last ones."""
+
+    ignored_columns: int = 0
+
+    def by_row(self, left: pa.RecordBatch, right: pa.RecordBatch, at_least: int = 0) -> Flags:
+        """Compare two batches row by row. Once fewer than `at_least` rows can be equal, give up and call none so."""
+        same = np.ones(len(left), np.bool_)
+        for one, other in zip(self._compared(left).columns, self._compared(right).columns, strict=True):
+            if not contains(one.type, pa.types.is_floating) and one.equals(other):  # Arrow takes -0.0 for 0.0
+                continue
+            ours, theirs = _flat(one), _flat(other)
+            if not ours.equals(theirs):
+                both_null = pc.and_(ours.is_null(), theirs.is_null())
+                same &= pc.coalesce(pc.equal(ours, theirs), both_null).to_numpy(zero_copy_only=False)
+                if np.count_nonzero(same) < at_least:
+                    return np.zeros_like(same)
+        return same
+
+    def pairs(self, left: pa.RecordBatch, right: pa.RecordBatch) -> tuple[Ints, Ints]:
+        """Return the row numbers of pairs of equal rows, in the order of `right`. Rows that repeat may be missed.
+
+        >>> left, right = pa.record_batch({"x": [7, 8, 9]}), pa.record_batch({"x": [9, 5, 7]})
+        >>> [numbers.tolist() for numbers in Equality().pairs(left, right)]
+        [[2, 0], [0, 2]]
+        """
+        order, lengths = self.hash_runs(left, right)
+        firsts = firsts_of(lengths)
+        in_left, in_right = order[firsts], order[firsts + lengths - 1] - len(left)
+        is_pair = (in_left < len(left)) & (in_right >= 0)
+        partners = np.full(len(right), -1)
+        partners[in_right[is_pair]] = in_left[is_pair]
+        in_right = np.flatnonzero(partners >= 0)
+        in_left = partners[in_right]
+        same = self.by_row(left.take(in_left), right if len(in_right) == len(right) else right.take(in_right))
+        return in_left[same], in_right[same]
+
+    def runs(self, rows: pa.RecordBatch) -> tuple[Ints, Ints]:
+        """Return the `equal_runs` of a batch."""
+        return equal_runs(pa.table(self._compared(rows)))
+
+    def hash_runs(self, *batches: pa.RecordBatch) -> tuple[Ints, Ints]:
+        """Like `runs` on some batches in a row, and much quicker. But rows that differ may share a run."""
+        compared = list(map(self._compared, batches))
+        order, lengths = _runs_of_hashes(compared, seed=0)
+        is_too_weak = len(order) > _LONGEST_MEAN_RUN * len(lengths)
+        return _runs_of_hashes(compared, seed=1) if is_too_weak else (order, lengths)
+
+    def hashes(self, rows: pa.RecordBatch, seed: int = 0) -> NDArray[np.uint64]:
+        """Hash each row. Seed 0 is quick but weak: of text, bytes, lists and maps, it takes only the length."""
+        return _hashes(self._compared(rows), seed)
+
+    def _compared(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        return rows.select(range(rows.num_columns - self.ignored_columns)) if self.ignored_columns else rows
 
 
 def equal_runs(rows: pa.Table) -> tuple[Ints, Ints]:
@@ -28,24 +87,13 @@ def equal_runs(rows: pa.Table) -> tuple[Ints, Ints]:
     """
     if not len(rows):
         return np.arange(0), np.arange(0)
-    keys = {str(at): pa.chunked_array(as_key(_flat(part)) for part in of.chunks) for at, of in enumerate(rows.columns)}
+    keys = {
+        str(number): pa.chunked_array(as_key(_flat(chunk)) for chunk in column.chunks)
+        for number, column in enumerate(rows.columns)
+    }
     numbered = pa.table({**keys, "row": np.arange(len(rows))})
     runs = numbered.group_by(list(keys), use_threads=False).aggregate([("row", "list")])["row_list"]
     return pc.list_flatten(runs).to_numpy(), pc.list_value_length(runs).to_numpy().astype(np.int64)
-
-
-def equal_rows(left: pa.RecordBatch, right: pa.RecordBatch, at_least: int = 0) -> Flags:
-    """Compare two batches row by row. Once fewer than `at_least` rows can be equal, give up and call none so."""
-    same = np.ones(len(left), np.bool_)
-    for one, other in zip(left.columns, right.columns, strict=True):
-        if not contains(one.type, pa.types.is_floating) and one.equals(other):  # Arrow takes -0.0 for 0.0
-            continue
-        if not (ours := _flat(one)).equals(theirs := _flat(other)):
-            both_null = pc.and_(ours.is_null(), theirs.is_null())
-            same &= pc.coalesce(pc.equal(ours, theirs), both_null).to_numpy(zero_copy_only=False)
-            if np.count_nonzero(same) < at_least:
-                return np.zeros_like(same)
-    return same
 
 
 def may_repeat(rows: pa.Table) -> Flags:
@@ -57,30 +105,28 @@ def may_repeat(rows: pa.Table) -> Flags:
     return flags
 
 
-def hash_runs(*batches: pa.RecordBatch) -> tuple[Ints, Ints]:
-    """Like `equal_runs` on some batches in a row, and much quicker. But rows that differ may share a run."""
-    order, lengths = _runs_of_hashes(batches, seed=0)
-    return (order, lengths) if 4 * len(lengths) >= len(order) else _runs_of_hashes(batches, seed=1)
-
-
-def hashes(rows: pa.RecordBatch, seed: int = 0) -> NDArray[np.uint64]:
-    """Hash each row. Seed 0 is quick but weak: of text, bytes, lists and maps, it takes only the length."""
+def _hashes(rows: pa.RecordBatch, seed: int) -> NDArray[np.uint64]:
     total = np.full(len(rows), seed, np.uint64)
-    for column in map(_flat, rows.columns) if seed else chain.from_iterable(map(_outline, rows.columns)):
+    columns = map(_flat, rows.columns) if seed else chain.from_iterable(map(_outline, rows.columns))
+    for column in columns:
         numbers = _numbers(column, is_weak=not seed)
-        total += (numbers.fill_null(-1) if numbers.null_count else numbers).to_numpy().view(np.uint64)
+        if numbers.null_count:
+            numbers = numbers.fill_null(-1)
+        total += numbers.to_numpy().view(np.uint64)
         total *= _ODD
         total ^= total >> np.uint64(32)
     return total
 
 
 def _runs_of_hashes(batches: Sequence[pa.RecordBatch], seed: int) -> tuple[Ints, Ints]:
-    keys = np.concatenate([hashes(batch, seed) for batch in batches])
-    bits = np.uint64(len(keys).bit_length())
-    keys = np.sort(keys >> bits << bits | np.arange(len(keys), dtype=np.uint64))  # far quicker than `argsort`
-    tops = keys >> bits
-    lengths = np.diff(np.flatnonzero(np.concatenate([[True], tops[1:] != tops[:-1], [True]])))
-    return (keys ^ tops << bits).view(np.int64), lengths
+    """Sort numbers whose high bits are a row's hash and whose low bits are its number: far quicker than `argsort`."""
+    hashes = np.concatenate([_hashes(batch, seed) for batch in batches])
+    number_mask = np.uint64(2 ** len(hashes).bit_length() - 1)
+    hash_bits, row_numbers = hashes & ~number_mask, np.arange(len(hashes), dtype=np.uint64)
+    keys = np.sort(hash_bits | row_numbers)
+    sorted_hashes = keys & ~number_mask
+    is_boundary = np.concatenate([[True], sorted_hashes[1:] != sorted_hashes[:-1], [True]])
+    return (keys & number_mask).view(np.int64), np.diff(np.flatnonzero(is_boundary))
 
 
 def _outline(array: pa.Array) -> Iterator[pa.Array]:
@@ -94,6 +140,7 @@ def _outline(array: pa.Array) -> Iterator[pa.Array]:
 
 
 def _numbers(column: pa.Array, is_weak: bool) -> pa.Array:
+    """Return a long for each value of a `_flat` column. Equal values get equal longs."""
     if pa.types.is_primitive(column.type):
         return column.cast(pa.int64(), safe=False)
     if pa.types.is_decimal(column.type):

@@ -12,7 +12,7 @@ _CANNOT_BE_CUT = "A plan of changes cannot be cut at a row, as skip() and shard(
 
 
 class _ChangeFacts(Facts):
-    """No rewrite alters what a commit has done, so sorting and folding deletes are no remedies."""
+    """Compaction does not change the files of past commits, so no finding advises it."""
 
     rewriting_helps = False
 
@@ -25,7 +25,7 @@ class _ChangeFacts(Facts):
 
 
 class ChangePlan(ScanPlan):
-    """Only reading tells how many rows it has, and where they lie."""
+    """A plan of changes. Its metadata does not tell how many rows a split gives, so it cannot be cut at a row."""
 
     facts_type = _ChangeFacts
 
@@ -43,9 +43,12 @@ class ChangePlan(ScanPlan):
 
 
 def _large_comparison(facts: Facts) -> Finding | None:
-    splits = facts.tasks[int(facts.tasks.weights.argmax())].splits if facts.tasks else ()
-    total, comparison = sum(split.length for split in splits), _comparison(splits[0].task) if splits else None
-    if not comparison or comparison.files != len(splits) or total <= OVERSIZE * facts.trace.settings.rules.split_size:
+    if not facts.tasks:
+        return None
+    splits = facts.tasks[int(facts.tasks.weights.argmax())].splits
+    comparison, total = _comparison(splits[0].task), sum(split.length for split in splits)
+    is_one_comparison = comparison is not None and comparison.files == len(splits)
+    if not is_one_comparison or total <= OVERSIZE * facts.trace.settings.rules.split_size:
         return None
     return Finding(
         "Rewritten files share one task",

@@ -1,38 +1,33 @@
 """From a range of commits to a plan of their changes."""
 
 from collections import Counter
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-from more_itertools import map_reduce
+from more_itertools import map_reduce, split_when
 from pyiceberg.expressions import BooleanExpression
 from pyiceberg.table import ALWAYS_TRUE, Table
 from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Operation, Snapshot
 
-from pyiceberg_planutil.arguments import whole_number
-from pyiceberg_planutil.changes.difference import (
-    ChangedFile,
-    CommitDifference,
-    as_files,
-    comparisons,
-    inserted_files,
-)
+from pyiceberg_planutil.arguments import flag, whole_number
+from pyiceberg_planutil.changes.difference import changed_files
+from pyiceberg_planutil.changes.files import ChangedFile, as_files, comparisons, inserted_files, plan_with_comparisons
 from pyiceberg_planutil.changes.plan import ChangePlan
 from pyiceberg_planutil.changes.reader import ChangeReader
 from pyiceberg_planutil.changes.request import ChangeRequest
-from pyiceberg_planutil.changes.tasks import plan_with_comparisons
+from pyiceberg_planutil.changes.tasks import COMMIT_SNAPSHOT_ID
 from pyiceberg_planutil.core.files import Files
-from pyiceberg_planutil.errors import HistoryError
+from pyiceberg_planutil.errors import HistoryError, UnsupportedError
 from pyiceberg_planutil.expressions.predicates import Filter
+from pyiceberg_planutil.io.catalogs import with_history
 from pyiceberg_planutil.io.threads import delaying_exit
 from pyiceberg_planutil.manifests.appends import WrittenManifests
 from pyiceberg_planutil.manifests.finding import ManifestRange
 from pyiceberg_planutil.manifests.lists import Manifest
-from pyiceberg_planutil.manifests.snapshots import has_expired_past, is_plain_append, operation
+from pyiceberg_planutil.manifests.snapshots import has_expired_past, is_plain_append, operation, parent_id
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.planner import ScanPlanner, checked_branch, table_scan
@@ -40,6 +35,8 @@ from pyiceberg_planutil.scan.settings import SplitSettings
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_LONGS = range(-(2**63), 2**63)
 
 
 def plan_changes(
@@ -51,6 +48,7 @@ def plan_changes(
     row_filter: str | BooleanExpression = ALWAYS_TRUE,
     selected_fields: Sequence[str] = ("*",),
     carry_overs: bool = False,
+    executor: Executor | None = None,
     **settings: "Unpack[SplitSettings]",
 ) -> ScanPlan:
     """Plan the rows that each commit in a range inserted and deleted.
@@ -63,27 +61,27 @@ def plan_changes(
         to_snapshot_id_inclusive: The last snapshot. By default, the head of `branch`.
         branch: The branch whose head ends the range.
         row_filter: As for `table.scan()`.
-        selected_fields: As for `table.scan()`.
+        selected_fields: As for `table.scan()`. In format v3 it may name `_row_id` and `_last_updated_sequence_number`,
+            which come last.
         carry_overs: Keep the rows that one commit both deletes and inserts, which spares comparing them.
+        executor: As for `plan_scan`.
         settings: As for `plan_scan`.
     """
-    started, scan = perf_counter(), table_scan(table, row_filter, selected_fields)
-    planner = ChangePlanner(scan, ChangeRequest.of(scan), settings)
-    branch, last = checked_branch(table, branch), to_snapshot_id_inclusive
+    started = perf_counter()
+    carry_overs = flag("carry_overs", carry_overs)
+    after = _snapshot_id("from_snapshot_id_exclusive", from_snapshot_id_exclusive)
+    last = _snapshot_id("to_snapshot_id_inclusive", to_snapshot_id_inclusive)
+    table = with_history(table) if isinstance(table, Table) else table
+    scan = table_scan(table, row_filter, selected_fields)
+    planner = ChangePlanner(scan, ChangeRequest.of(scan), settings, executor=executor)
+    branch = checked_branch(table, branch)
     head = ref.snapshot_id if (ref := table.metadata.refs.get(branch)) else None
-    line = _line(planner.table, from_snapshot_id_exclusive, head if last is None else last)
-    if last is not None and branch != MAIN_BRANCH and last not in {s.snapshot_id for s in planner.table.ancestry(head)}:
+    end = head if last is None else last
+    line = _line(planner.table, after, end)
+    if end != head and branch != MAIN_BRANCH and end not in {s.snapshot_id for s in planner.table.ancestry(head)}:
         raise HistoryError(f"Snapshot {last} is not an ancestor of the head of the branch {branch!r}")
-    written = WrittenManifests(planner.table, line)
-
-    def commit(snapshot: Snapshot) -> Commit:
-        if not is_plain_append(snapshot):
-            return Commit(snapshot, None)
-        return Commit(snapshot, [ManifestRange(manifest, added_only=True) for manifest in written.by(snapshot)])
-
     with delaying_exit():
-        commits = [commit(snapshot) for snapshot in line if operation(snapshot) != Operation.REPLACE]
-        return plan_commits(planner, commits, (), head if last is None else last, started, carry_overs)
+        return plan_commits(planner, _commits(planner.table, line), (), end, started, carry_overs)
 
 
 class ChangePlanner(ScanPlanner):
@@ -113,38 +111,85 @@ def plan_commits(
 ) -> ScanPlan:
     """Plan some commits, oldest first. The first may be a stream's initial load, to which `deletes` apply."""
     table, finder, counts = planner.table, planner.finder, Counter[str]()
-    ordinals = {commit.snapshot.snapshot_id: ordinal for ordinal, commit in enumerate(commits)}
-    ranges = map_reduce(chain.from_iterable(commit.inserted or () for commit in commits), lambda part: part.added_only)
+    for commit in commits:
+        _refuse_unstorable_id(commit.snapshot)
+    ordinals = {c.snapshot.snapshot_id: ordinal for ordinal, c in enumerate(commits) if c.inserted is not None}
+    ranges = [part for commit in commits for part in commit.inserted or ()]
     loose: list[Files] = []
-    if load := ranges.get(False):
+    if load := [part for part in ranges if not part.added_only]:
         loaded_at = commits[0].snapshot.snapshot_id
         loose += (inserted_files(files, ordinals, loaded_at) for files in finder.find(table, load, deletes, counts))
-    if appends := ranges.get(True):
+    if appends := [part for part in ranges if part.added_only]:
         loose += (inserted_files(files, ordinals) for files in finder.find(table, appends, (), counts))
 
+    changed = (one for run in _runs(table, commits) for one in changed_files(finder, table, run, ordinals, counts))
+    alone: list[ChangedFile] = []
     groups: list[list[ChangedFile]] = []
-    for ordinal, (snapshot, inserted) in enumerate(commits):
-        if inserted is None:
-            changed = CommitDifference(finder, table, snapshot, counts).files(ordinal)
-            alone, compared = (changed, []) if carry_overs else comparisons(table, changed)
-            loose += [as_files(alone)] if alone else []
-            groups += compared
-    if not groups:
-        return planner.plan_of(planner.tasks_of(loose), counts, snapshot_id, started)
-    members, sizes = as_files(list(chain.from_iterable(groups))), np.array([len(group) for group in groups])
-    tasks = plan_with_comparisons(loose, members, sizes, planner.settings.rules.open_file_cost, planner.tasks_of)
+    for _, of_commit in sorted(map_reduce(changed, lambda one: one.task.change.ordinal).items()):
+        not_compared, compared = (of_commit, []) if carry_overs else comparisons(table, of_commit)
+        alone += not_compared
+        groups += compared
+    if alone:
+        loose.append(as_files(alone))
+    open_file_cost = planner.settings.rules.open_file_cost
+    tasks = (
+        plan_with_comparisons(loose, groups, open_file_cost, planner.tasks_of) if groups else planner.tasks_of(loose)
+    )
     return planner.plan_of(tasks, counts, snapshot_id, started)
+
+
+def _runs(table: TableView, commits: Sequence[Commit]) -> Iterator[dict[int, Snapshot]]:
+    """Yield, by ordinal, the commits that are no plain appends, in runs whose files can be followed together.
+
+    A run ends where a snapshot is left out, such as a compaction. The commit that first gives rows ids is a run of its
+    own, because it changes the entries of files that it does not touch.
+    """
+
+    def has_row_ids(snapshot: Snapshot | None) -> bool:
+        return snapshot is not None and snapshot.first_row_id is not None
+
+    def is_break(earlier: tuple[int, Commit], later: tuple[int, Commit]) -> bool:
+        first, second = earlier[1].snapshot, later[1].snapshot
+        if parent_id(second) != first.snapshot_id:
+            return True
+        return len({has_row_ids(table.parent_of(first)), has_row_ids(first), has_row_ids(second)}) > 1
+
+    for numbered in split_when(enumerate(commits), is_break):
+        if run := {ordinal: commit.snapshot for ordinal, commit in numbered if commit.inserted is None}:
+            yield run
+
+
+def _commits(table: TableView, line: Sequence[Snapshot]) -> list[Commit]:
+    """Return the snapshots that may have changed rows. A plain append is read from the manifests that it wrote."""
+    written, commits = WrittenManifests(table, line), []
+    for snapshot in line:
+        _refuse_unstorable_id(snapshot)
+        if is_plain_append(snapshot):
+            commits.append(Commit(snapshot, [ManifestRange(m, added_only=True) for m in written.by(snapshot)]))
+        elif operation(snapshot) != Operation.REPLACE:
+            commits.append(Commit(snapshot, None))
+    return commits
+
+
+def _refuse_unstorable_id(snapshot: Snapshot) -> None:
+    if snapshot.snapshot_id not in _LONGS:
+        raise UnsupportedError(
+            f"The id of snapshot {snapshot.snapshot_id} does not fit in a long, as the Iceberg spec requires and as"
+            f" {COMMIT_SNAPSHOT_ID.name} needs. Read the changes after it, or scan it for its rows."
+        )
+
+
+def _snapshot_id(name: str, value: int | None) -> int | None:
+    return None if value is None else whole_number(name, value, minimum=_LONGS.start)
 
 
 def _line(table: TableView, after: int | None, last: int | None) -> list[Snapshot]:
     """Return the snapshots of a range, oldest first, or raise if some are missing."""
-    for name, given in ("from_snapshot_id_exclusive", after), ("to_snapshot_id_inclusive", last):
-        if given is not None:
-            whole_number(name, given, minimum=-(2**63))
     if last is not None and last not in table.snapshots:
         raise HistoryError(f"Snapshot {last} has expired, or was never in this version of the table")
     line = table.ancestry(last, after)
-    if after is not None and after == (line[0].parent_snapshot_id if line else last):
+    start = parent_id(line[0]) if line else last
+    if after is not None and after == start:
         return line
     if line and has_expired_past(line[0], table.snapshots):
         oldest = line[0].snapshot_id

@@ -4,21 +4,24 @@ from dataclasses import dataclass
 
 from pyiceberg.schema import Schema
 from pyiceberg.table import BaseScan
+from pyiceberg.types import NestedField
 
 from pyiceberg_planutil.changes.tasks import CHANGE_COLUMNS, CHANGE_IDS
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.expressions.binding import bind
 from pyiceberg_planutil.expressions.predicates import Filter, all_of, filtered_fields, terms
 from pyiceberg_planutil.reader.request import ScanRequest, select
-from pyiceberg_planutil.reader.selection import FILE_COLUMN, POSITION_COLUMN
+from pyiceberg_planutil.reader.selection import FILE_COLUMN, LINEAGE_COLUMNS, POSITION_COLUMN
 
 
 @dataclass(frozen=True, repr=False)
 class ChangeRequest(ScanRequest):
-    """Its schema and its selected columns end in the change columns."""
+    """The change columns follow the table's own, in its schema and in its selected columns."""
 
     compared: Schema
-    """The columns that decide carry-overs."""
+    """The table's columns, which decide carry-overs."""
+    compared_lineage: tuple[NestedField, ...]
+    """The lineage columns that were selected at first. They decide too, even once a narrower plan leaves them out."""
 
     @classmethod
     def of(cls, scan: BaseScan) -> "ChangeRequest":
@@ -27,10 +30,17 @@ class ChangeRequest(ScanRequest):
         names = [*scan.selected_fields, *(column.name for column in CHANGE_COLUMNS)]
         selected = select(schema, names, scan.case_sensitive)
         if {FILE_COLUMN, POSITION_COLUMN} & set(selected.fields):
-            raise ValueError("Changes have no _file or _pos: a row is known by its values alone")
-        row_filter = bind(scan.row_filter, schema, scan.case_sensitive)
+            raise ValueError("Changes have no _file or _pos: a row is known by its values, or by its _row_id")
         return cls(
-            whole.metadata, whole.io, schema, selected, row_filter, whole.limit, scan.case_sensitive, whole.schema
+            metadata=whole.metadata,
+            io=whole.io,
+            schema=schema,
+            selected=selected,
+            row_filter=bind(scan.row_filter, schema, scan.case_sensitive),
+            limit=whole.limit,
+            case_sensitive=scan.case_sensitive,
+            compared=whole.schema,
+            compared_lineage=tuple(field for field in LINEAGE_COLUMNS if field in selected.fields),
         )
 
     @property

@@ -1,17 +1,13 @@
-"""What a plan of changes is made of, and how the files that must be compared come to share a task. No I/O."""
+"""What a plan of changes is made of."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
 from pyiceberg.manifest import DataFile
 from pyiceberg.table import ALWAYS_TRUE, FileScanTask
 from pyiceberg.types import IntegerType, LongType, NestedField, StringType
-
-from pyiceberg_planutil.core.files import Files, Ints, firsts_of
-from pyiceberg_planutil.core.splits import Splits, weigh
-from pyiceberg_planutil.core.tasks import Tasks
+from pyroaring import BitMap64
 
 INSERT, DELETE = "INSERT", "DELETE"
 
@@ -40,9 +36,28 @@ class Comparison(NamedTuple):
     files: int
 
 
+@dataclass(eq=False)
+class DeleteHistory:
+    """The delete files that several commits of a plan add to one data file, while none is removed.
+
+    The tasks of all those commits share it. So the file's keys are matched once, and not once for each commit.
+    """
+
+    added_at: Mapping[DataFile, int]
+    """The ordinal of each delete file's commit, which is below 0 for those from before the plan."""
+    deleted_rows: dict[range, dict[int, BitMap64]] = field(default_factory=dict, repr=False)
+    """What readers have found, by the bytes that a split owns: the positions that each commit deleted."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DeleteHistory, (self.added_at,)
+
+
 @dataclass
 class ChangeScanTask(FileScanTask):
-    """The rows of one data file that one commit inserted, or deleted."""
+    """The rows of one data file that one commit inserted, or deleted.
+
+    They are the file's live rows, unless the task has a `cause` or a `history`.
+    """
 
     file: DataFile
     delete_files: set[DataFile]
@@ -50,42 +65,11 @@ class ChangeScanTask(FileScanTask):
     """The reader has the whole filter."""
     change: Change
     cause: frozenset[DataFile] = frozenset()
-    """If some of the delete files are here, the rows are those that these hit and the others do not.
-
-    Otherwise they are the file's live rows.
-    """
+    """Some of the delete files: the rows are those that these hit and the others do not."""
+    history: DeleteHistory | None = None
+    """The commit of each delete file: the rows are those that this task's commit is the first to hit."""
     comparison: Comparison | None = None
 
-
-def plan_with_comparisons(
-    loose: Sequence[Files], compared: Files, counts: Ints, open_file_cost: int, plan: Callable[[Sequence[Files]], Tasks]
-) -> Tasks:
-    """Plan files, some of which must stay whole and together: the runs of `compared` that have these `counts`.
-
-    `plan` sees each run as one file that cannot be split.
-    """
-    starts = compared.first_bytes
-    lengths, firsts, zeros = np.maximum(compared.sizes - starts, 0), firsts_of(counts), np.zeros_like(counts)
-    whole = weigh(compared, Splits(np.arange(len(compared)), starts, lengths, lengths), open_file_cost)
-    runs = Files(
-        compared.source,
-        sizes=np.add.reduceat(whole.weights, firsts),
-        rows=zeros,
-        splittable=zeros > 0,
-        offsets=zeros[:0],
-        offset_counts=zeros,
-        delete_counts=zeros,
-        delete_bytes=zeros,
-        shares=None if compared.shares is None else np.ones(len(counts)),
-        keys=None if compared.keys is None else compared.keys[firsts],
-    )
-    packed, first_run = plan([*loose, runs]), sum(map(len, loose))
-
-    run_of = packed.splits.files - first_run
-    is_run, run_of = run_of >= 0, np.maximum(run_of, 0)
-    widths = np.where(is_run, counts[run_of], 1)
-    sources = np.where(is_run, len(packed.splits) + firsts[run_of], np.arange(len(widths)))
-    members = np.repeat(sources - firsts_of(widths), widths) + np.arange(widths.sum())
-    splits = Splits.concatenate([packed.splits, Splits(whole.files + first_run, starts, lengths, whole.weights)])
-    bounds = np.append(0, widths.cumsum())[packed.bounds]
-    return Tasks(Files.concatenate([*loose, compared]), splits[members], bounds, packed.keys)
+    @property
+    def is_whole_file(self) -> bool:
+        return not self.cause and self.history is None

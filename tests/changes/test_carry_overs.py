@@ -9,9 +9,12 @@ import pyarrow.compute as pc
 import pytest
 from pyiceberg.schema import Schema
 
-from pyiceberg_planutil.changes import carry_overs
+from pyiceberg_planutil.changes import counting
+from pyiceberg_planutil.changes.alignment import RemovedFiles, aligned
+from pyiceberg_planutil.changes.carry_overs import without_carry_overs
+from pyiceberg_planutil.changes.comparison import Equality
 from pyiceberg_planutil.reader import batches
-from testbed.tables import Layout
+from testbed.tables import Layout, schema_of
 from tests.evolving import model
 from tests.evolving.test_evolving_table import SCHEMA
 from tests.support.changes import last_commit, listed
@@ -21,9 +24,19 @@ from tests.support.samples import ALL, NAMES, WIDE, arrow_values
 @pytest.fixture(params=["in memory", "on disk"])
 def memory(request, monkeypatch):
     if request.param == "on disk":
-        monkeypatch.setattr(carry_overs, "MEMORY_BYTES", 5000)
-        monkeypatch.setattr(carry_overs, "_BUCKET_BITS", 2)
+        monkeypatch.setattr(counting, "MEMORY_BYTES", 5000)
+        monkeypatch.setattr(counting, "_BUCKET_BITS", 2)
         monkeypatch.setattr(batches, "JOINED_BYTES", 1)
+
+
+def changes_of(deleted, inserted, removed=(), equality=Equality()):  # noqa: B008
+    """`removed` are files, each a list of batches."""
+
+    def read(files):
+        return (batch for file in files for batch in file)
+
+    chunks = aligned(read([deleted]), RemovedFiles(removed, read, equality), read([inserted]), equality)
+    return without_carry_overs(chunks, equality)
 
 
 def texts(rows):
@@ -44,7 +57,9 @@ def test_what_is_left_is_the_difference_of_two_multisets(seed):
     old, new = (model.as_arrow(rows, schema) for rows in (old, new))
 
     found = {"DELETE": Counter(), "INSERT": Counter()}
-    for change_type, rows in carry_overs.without_carry_overs(old.to_batches(70), new.to_batches(rng.randint(9, 90))):
+    files = [old[start : start + 60].to_batches(25) for start in rng.sample(range(0, 300, 60), 5)]
+    deleted, removed = (old.to_batches(70), []) if seed % 3 else (files[0], files[1:])
+    for change_type, rows in changes_of(deleted, new.to_batches(rng.randint(9, 90)), removed):
         found[change_type] += texts(rows)
     assert found == {"DELETE": texts(old) - texts(new), "INSERT": texts(new) - texts(old)}
 
@@ -72,13 +87,14 @@ def test_a_difference_in_a_column_of_any_type_counts(create):
 )
 def test_lists_that_look_alike_differ(old, new):
     both = pa.record_batch({"x": [old, new]})
-    assert [kind for kind, _ in carry_overs.without_carry_overs([both[:1]], [both[1:]])] == ["DELETE", "INSERT"]
+    assert [kind for kind, _ in changes_of([both[:1]], [both[1:]])] == ["DELETE", "INSERT"]
 
 
 @pytest.mark.parametrize("distinct", [True, False])
 def test_memory_does_not_grow_with_the_rows(monkeypatch, distinct):
-    monkeypatch.setattr(carry_overs, "MEMORY_BYTES", 2**20)
+    monkeypatch.setattr(counting, "MEMORY_BYTES", 2**20)
     monkeypatch.setattr(batches, "JOINED_BYTES", 1)
+    monkeypatch.setattr(pa, "cpu_count", lambda: 2)
     baseline, held = pa.total_allocated_bytes(), []
 
     def side(order, sign):
@@ -88,8 +104,48 @@ def test_memory_does_not_grow_with_the_rows(monkeypatch, distinct):
             yield pa.record_batch({"text": pc.utf8_lpad(numbers, 100)})
 
     starts, count = range(0, 200_000, 5000), 0  # 20 MB a side
-    for _, rows in carry_overs.without_carry_overs(side(starts, -1), side(starts[:0:-1], 1)):
+    for _, rows in changes_of(side(starts, -1), side(starts[:0:-1], 1)):
         count += len(rows)
         held.append(pa.total_allocated_bytes() - baseline - rows.get_total_buffer_size())
     assert count == (5000 if distinct else 395_000)
     assert max(held) < 8 * 2**20
+
+
+@pytest.mark.usefixtures("memory")
+def test_a_row_that_is_left_keeps_an_ignored_column_of_its_own_side():
+    values = np.arange(600) % 200
+    old = pa.table({"x": np.append(values, range(100)), "side": pa.repeat("DELETE", 700)})
+    new = pa.table({"x": np.append(values[::-1], range(100, 200)), "side": pa.repeat("INSERT", 700)})
+    changes = changes_of(old.to_batches(50), new.to_batches(50), equality=Equality(ignored_columns=1))
+    found = sorted((row["x"], row["side"], change_type) for change_type, rows in changes for row in rows.to_pylist())
+    assert found == [(x, *["DELETE" if x < 100 else "INSERT"] * 2) for x in range(200)]
+
+
+@pytest.mark.parametrize("edit", ["update", "delete", "insert", "halve"])
+@pytest.mark.parametrize("key", ["number", "text"])
+def test_files_that_a_writer_joins_in_any_order_need_no_temporary_file(create, monkeypatch, edit, key):
+    rng, files, count = np.random.default_rng(0), 6, 30_000
+    ids = rng.permutation(files * count)  # so that the files' bounds say nothing
+    is_hit = ids % (2 if edit == "halve" else 100) == 0
+
+    def rows(numbers):
+        return {"id": numbers if key == "number" else pc.utf8_lpad(pa.array(numbers).cast(pa.string()), 8)}
+
+    writer = create(schema_of(id="long" if key == "number" else "string"))
+    layout = Layout(group_rows=7000)
+    writer.append(*(old := [writer.data_file(rows(part), layout) for part in np.split(ids, files)]))
+    order = np.arange(len(ids)).reshape(files, count)[[4, 1, 5, 0, 3, 2]].ravel()
+    copied, is_hit = ids[order], is_hit[order]
+    if edit == "update":
+        copied = np.where(is_hit, copied + len(ids), copied)
+    elif edit == "insert":
+        copied = np.insert(copied, np.flatnonzero(is_hit), copied[is_hit] + len(ids))
+    else:
+        copied = copied[~is_hit]
+    writer.commit("overwrite", [writer.data_file(rows(part), layout) for part in np.split(copied, [50_000])], old)
+
+    expected = is_hit.sum() * (2 if edit == "update" else 1)
+    monkeypatch.setattr(batches, "JOINED_BYTES", 1)
+    monkeypatch.setattr(counting, "MEMORY_BYTES", 100 * (expected + 10_000))
+    monkeypatch.setattr(counting, "TemporaryFile", None)
+    assert len(last_commit(writer).to_arrow()) == expected

@@ -231,6 +231,7 @@ class TestRanges:
         ({"from_snapshot_id_exclusive": "7"}, TypeError, "must be an integer"),
         ({"selected_fields": ["id", "_pos"]}, ValueError, "no _file or _pos"),
         ({"split": 1}, TypeError, "Unknown setting"),
+        ({"carry_overs": "no"}, TypeError, "carry_overs must be"),
     ],
 )
 def test_bad_arguments(writer, options, error, words):
@@ -276,3 +277,18 @@ def test_lists_that_hold_an_unknown_field_are_compared(create):
         update.add_column(("items", "element", "u"), UnknownType())
     assert last_commit(writer).to_arrow()["id"].to_pylist() == [2, 2]
     assert net_changes(plan_changes(writer.table).to_arrow())["id"].to_pylist() == [1, 2]
+
+
+@pytest.mark.parametrize("operation", ["append", "overwrite"])
+def test_a_snapshot_id_that_is_no_long_is_named_and_can_be_passed(writer, operation):
+    table = writer.table
+    first, second = (writer.commit(operation, [writer.data_file(rows(number))]) for number in (1, 2))
+    huge = first.snapshot_id + 2**63
+    snapshots = [
+        first.model_copy(update={"snapshot_id": huge}),
+        second.model_copy(update={"parent_snapshot_id": huge}),
+    ]
+    table.metadata = table.metadata.model_copy(update={"snapshots": snapshots})
+    with pytest.raises(UnsupportedError, match=f"{huge} does not fit in a long"):
+        plan_changes(table)
+    assert listed(plan_changes(table, from_snapshot_id_exclusive=huge).to_arrow()) == ["0+2"]

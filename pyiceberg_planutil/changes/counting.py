@@ -1,0 +1,145 @@
+"""Adding up the counts of equal rows: in memory if the rows are few, and else by way of a temporary file."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import chain, islice, pairwise
+from tempfile import TemporaryFile
+from threading import Lock
+from typing import IO, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from more_itertools import constrained_batches, consume
+
+from pyiceberg_planutil.arguments import MIB
+from pyiceberg_planutil.changes.comparison import Equality
+from pyiceberg_planutil.core.files import Ints, firsts_of
+from pyiceberg_planutil.io.threads import Job, Pace, in_order, on_this_thread
+from pyiceberg_planutil.reader.batches import concatenated
+
+T = TypeVar("T")
+
+MEMORY_BYTES = 48 * MIB
+"""How much one thread counts at a time."""
+
+_RUNS_IN_MEMORY = 2
+_BUCKET_BITS = 7
+_DEEPEST = 4  # By then a bucket is a few huge rows.
+_ROW_OVERHEAD = 32
+
+
+class Counted(NamedTuple):
+    """Rows, and how many times each is inserted. A deleted one counts below 0."""
+
+    rows: pa.RecordBatch
+    counts: Ints
+
+    @classmethod
+    def of(cls, rows: pa.RecordBatch, count: int) -> "Counted":
+        return cls(rows, np.full(len(rows), count, np.int64))
+
+    @classmethod
+    def concatenate(cls, parts: Iterable["Counted"]) -> "Counted":
+        batches, counts = zip(*parts, strict=True)
+        return cls(concatenated(batches), np.concatenate(counts))
+
+    @property
+    def size(self) -> int:
+        return int(self.rows.get_total_buffer_size()) + _ROW_OVERHEAD * len(self.counts)
+
+    def summed(self, equality: Equality) -> "Counted":
+        """Keep one of each row whose counts do not add up to 0."""
+        order, lengths = equality.hash_runs(self.rows)
+        counts = self.counts.copy()
+
+        # Most hashes belong to one row or to two, and two are quick to compare.
+        pair_starts = firsts_of(lengths)[lengths == 2]
+        one, other = order[pair_starts], order[pair_starts + 1]
+        same = equality.by_row(self.rows.take(one), self.rows.take(other))
+        self._gather(counts, np.stack([one[same], other[same]], axis=1).ravel(), np.full(same.sum(), 2))
+
+        crowded = order[(lengths > 2).repeat(lengths)]
+        order, lengths = equality.runs(self.rows.take(crowded))
+        self._gather(counts, crowded[order], lengths)
+
+        kept = np.flatnonzero(counts)
+        return Counted(self.rows if len(kept) == len(counts) else self.rows.take(kept), counts[kept])
+
+    def _gather(self, counts: Ints, order: Ints, lengths: Ints) -> None:
+        """Give the total of each run of equal rows to one of them: a deleted row if it is below 0, else an inserted."""
+        firsts, own = firsts_of(lengths), self.counts[order]
+        totals = np.add.reduceat(own, firsts)
+        may_take_total = (own < 0) == (totals < 0).repeat(lengths)
+        takers = np.maximum.reduceat(order * may_take_total, firsts)
+        counts[order] = 0
+        counts[takers[totals != 0]] = totals[totals != 0]
+
+
+def summed(parts: Iterable[Counted], equality: Equality, depth: int = 0) -> Generator[Counted, None, None]:
+    """Sum the counts of equal rows. Too many for memory are first divided into buckets by their hashes."""
+    run_bytes = MEMORY_BYTES // _RUNS_IN_MEMORY
+    runs = constrained_batches(parts, run_bytes, get_len=lambda part: part.size, strict=False)
+    head = list(islice(runs, _RUNS_IN_MEMORY + 1))  # `spy` would hold on to dozens of runs
+    if not head:
+        return
+    fits_in_memory = len(head) <= _RUNS_IN_MEMORY
+    runs = chain(iter(head), runs)
+    del head
+    if fits_in_memory or depth == _DEEPEST:
+        yield Counted.concatenate(chain.from_iterable(runs)).summed(equality)
+        return
+    run_all = _in_turn if depth else on_every_core
+    with TemporaryFile() as file:  # It has no name, so that nothing is left if the process is killed.
+        buckets = _Buckets(file, equality, depth)
+        consume(run_all(map(buckets.write, [run]) for run in runs))
+        yield from run_all(summed(buckets.read(number), equality, depth + 1) for number in range(2**_BUCKET_BITS))
+
+
+def on_every_core(work: Iterable[Iterator[T]]) -> Generator[T, None, None]:
+    """Yield the results of each lazy piece of work in turn, while the next ones run on other threads."""
+    cores, work = pa.cpu_count(), iter(work)
+    head = list(islice(work, 2))
+    is_worth_threads = len(head) > 1 and cores > 1
+    jobs = map(Job, chain(iter(head), work))
+    del head
+    if is_worth_threads:  # A job holds at most two results: most have no more.
+        yield from in_order(jobs, Pace(cores, cheap_jobs=cores + 1, read_ahead=3), size_of=lambda _: 1)
+    else:
+        yield from on_this_thread(jobs)
+
+
+def _in_turn(work: Iterable[Iterator[T]]) -> Generator[T, None, None]:
+    yield from chain.from_iterable(work)
+
+
+class _Buckets:
+    """Rows in a file, by hash. Several threads may write at once, and afterwards read."""
+
+    def __init__(self, file: IO[bytes], equality: Equality, depth: int) -> None:
+        self._file = file
+        self._equality = equality
+        self._depth = depth
+        self._using_file = Lock()
+        self._places: list[list[tuple[int, int]]] = [[] for _ in range(2**_BUCKET_BITS)]
+
+    def write(self, run: Sequence[Counted]) -> None:
+        counted = Counted.concatenate(run)
+        if self._depth:  # The bucket may be full of copies of one row, which no hash divides.
+            counted = counted.summed(self._equality)
+        hashes = self._equality.hashes(counted.rows, seed=self._depth)
+        numbers = (hashes >> np.uint64(64 - _BUCKET_BITS)).astype(np.uint8)
+        rows = counted.rows.append_column("count", pa.array(counted.counts))
+        rows = rows.take(np.argsort(numbers, kind="stable"))
+        self._schema = rows.schema
+        for number, (start, end) in enumerate(pairwise([0, *np.bincount(numbers).cumsum().tolist()])):
+            if start < end:
+                data = rows[start:end].serialize()
+                with self._using_file:
+                    self._places[number].append((self._file.tell(), self._file.write(data)))
+
+    def read(self, number: int) -> Iterator[Counted]:
+        for start, size in self._places[number]:
+            with self._using_file:
+                self._file.seek(start)
+                data = self._file.read(size)
+            rows = pa.ipc.read_record_batch(pa.py_buffer(data), self._schema)
+            yield Counted(rows.remove_column(rows.num_columns - 1), rows.columns[-1].to_numpy())
