@@ -1,6 +1,7 @@
-"""Batches of a useful size."""
+"""Joining small batches and cutting large ones."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import ceil
 from typing import TypeVar
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ from pyiceberg_planutil.arguments import KIB, MIB
 BATCH_BYTES = 16 * MIB
 BATCH_ROWS = 128 * 1024
 JOINED_BYTES = 8 * MIB
+_BYTES_OF_A_COLUMN = 32 * KIB
 
 T = TypeVar("T")
 
@@ -20,7 +22,7 @@ def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def fullness(batch: pa.RecordBatch) -> int:
-    """Return a batch's bytes, or more if its rows are so narrow that their number is the bound."""
+    """Return a batch's size for joining: its bytes, but so that `BATCH_ROWS` rows count as at least `JOINED_BYTES`."""
     size: int = batch.get_total_buffer_size()
     return max(size, len(batch) * JOINED_BYTES // BATCH_ROWS)
 
@@ -53,18 +55,25 @@ def concatenated(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 
 def batch_bytes(columns: int) -> int:
     """Return the size to aim at. Each column of each batch has a fixed cost, so wide batches are larger."""
-    return max(BATCH_BYTES, 32 * KIB * columns)
+    return max(BATCH_BYTES, _BYTES_OF_A_COLUMN * columns)
 
 
 def bounded(position: int, batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Cut a batch that is much too large."""
-    slices = max(batch.get_total_buffer_size() // batch_bytes(batch.num_columns), len(batch) // BATCH_ROWS)
-    step = -(-len(batch) // slices) if slices > 1 else len(batch)
-    for start in range(0, len(batch), max(step, 1)):
-        yield position + start, batch if slices <= 1 else batch.slice(start, step)
+    """Cut a batch that has at least twice the bytes or rows to aim at. Yield each slice with its first position."""
+    by_bytes = batch.get_total_buffer_size() // batch_bytes(batch.num_columns)
+    slices = max(by_bytes, len(batch) // BATCH_ROWS)
+    if not len(batch):
+        return
+    if slices <= 1:
+        yield position, batch
+        return
+    step = ceil(len(batch) / slices)
+    for start in range(0, len(batch), step):
+        yield position + start, batch.slice(start, step)
 
 
 def without_columns(rows: int) -> pa.RecordBatch:
+    """Return a batch that has a length and no columns."""
     return pa.record_batch([pa.nulls(rows)], names=["_"]).select([])
 
 

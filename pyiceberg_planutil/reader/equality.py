@@ -18,7 +18,7 @@ from pyiceberg_planutil.reader.opening import TableFiles
 from pyiceberg_planutil.reader.positions import DELETES
 from pyiceberg_planutil.reader.selection import Keys
 
-# A join passes over all the keys each time. For rows this many times fewer, a set that is built once is cheaper.
+# A join passes over all the deleted keys each time. Where they outnumber the rows so far, a cached set is cheaper.
 _SET_RATIO = 64
 _SET_BYTES_A_VALUE = 120
 _PROMOTED = {"int": LongType(), "float": DoubleType()}  # data files may be from after a promotion
@@ -81,11 +81,13 @@ def forgotten_columns(files: TableFiles, delete: DataFile, field_ids: Iterable[i
     columns = {}
     with files.open_whole(delete) as (_, schema):
         for field_id in field_ids:
-            if (column := schema.root.by_id.get(field_id)) is None or column.arrow_type is None:
+            column = schema.root.by_id.get(field_id)
+            if column is None or column.arrow_type is None:
                 raise ValueError(f"its equality field {field_id} is in none of the schemas that the table has kept")
             field = pa.field("key", column.arrow_type, metadata={"PARQUET:field_id": str(field_id)})
             [key] = pyarrow_to_schema(pa.schema([field]), format_version=3).fields
-            columns[field_id] = ColumnFacts(_PROMOTED.get(str(key.field_type), key.field_type), None, True, None)
+            widest = _PROMOTED.get(str(key.field_type), key.field_type)
+            columns[field_id] = ColumnFacts(widest, parent_id=None, can_be_null=True, initial_default=None)
     return columns
 
 
@@ -106,6 +108,7 @@ def _field_ids(column: FileColumn) -> Iterator[int | None]:
 
 
 def as_key(array: pa.Array) -> pa.Array:
+    """Return a column in a type in which values that Iceberg takes for equal have equal bytes."""
     arrow_type = array.type
     if pa.types.is_nested(arrow_type):
         raise UnsupportedError(f"Equality deletes on a column of type {arrow_type} are not supported")
@@ -135,12 +138,15 @@ def semi_join(rows: pa.Table, deleted: pa.Table) -> pa.Array:
     for name in rows.column_names:
         if rows[name].null_count and deleted[name].null_count:  # a join never matches nulls, so number the values
             values = deleted[name].unique()
-            rows, deleted = (
-                t.drop_columns(name).append_column(name, pc.index_in(t[name], values)) for t in (rows, deleted)
-            )
+            rows, deleted = _numbered(rows, name, values), _numbered(deleted, name, values)
     names, numbered = rows.column_names, rows.append_column("row", pa.arange(0, len(rows)))
     if len(deleted) <= len(rows):  # the right side is the one that gets hashed
         matched = numbered.join(deleted, names, join_type="left semi", use_threads=False)
     else:
         matched = deleted.join(numbered, names, join_type="right semi", use_threads=False)
     return matched["row"].combine_chunks()
+
+
+def _numbered(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    """Replace a column by the place of each of its values, null included, among `values`."""
+    return table.drop_columns(name).append_column(name, pc.index_in(table[name], values))

@@ -66,14 +66,14 @@ def with_mapping(parent: FileColumn, mapping: Sequence[MappedField], partition_s
     children = []
     for name, child in zip(names, parent.children, strict=True):
         mapped = by_name.get(name)
-        if (
-            mapped is not None
-            and child.field_id in (None, mapped.field_id)
-            and mapped.field_id not in partition_sources
-        ):
+        if mapped is not None and _may_take(child, mapped) and mapped.field_id not in partition_sources:
             child = with_mapping(replace(child, field_id=mapped.field_id), mapped.fields, partition_sources)
         children.append(child)
     return replace(parent, children=tuple(children))
+
+
+def _may_take(column: FileColumn, mapped: MappedField) -> bool:
+    return column.field_id is None or column.field_id == mapped.field_id
 
 
 def fallback_mapping(root: FileColumn, schema: Schema, last_original_id: int) -> Sequence[MappedField]:
@@ -82,29 +82,34 @@ def fallback_mapping(root: FileColumn, schema: Schema, last_original_id: int) ->
     Java gives the columns of such a file the ids 1, 2 and so on. Fields inside them must be the table's original ones.
     """
     mapping = create_mapping_from_schema(schema).root
-    by_id, names = {mapped.field_id: mapped for mapped in mapping}, {field.name for field in schema.fields}
+    by_id = {mapped.field_id: mapped for mapped in mapping}
+    names = {field.name for field in schema.fields}
 
-    def agrees(column: FileColumn, mapped: MappedField) -> bool:
-        fields = mapped.fields[: len(column.children)]
-        field_ids = [field.field_id or 0 for field in fields]
-        if (
-            len(fields) < len(column.children)
-            or field_ids != sorted(field_ids)
-            or max(field_ids, default=0) > last_original_id
-        ):
-            return False
-        pairs = zip(column.children, fields, strict=True)
-        return all(
-            (column.kind != "struct" or child.name in field.names) and agrees(child, field) for child, field in pairs
-        )
+    def is_in_its_place(column: FileColumn, place: int) -> bool:
+        if (mapped := by_id.get(place)) is None:  # the table has dropped the column in this place
+            return column.name not in names
+        return column.name in mapped.names and _children_agree(column, mapped, last_original_id)
 
-    placed = [(column, by_id.get(place)) for place, column in enumerate(root.children, 1)]
-    if names.isdisjoint(column.name for column in root.children) or not all(
-        column.name not in names if mapped is None else column.name in mapped.names and agrees(column, mapped)
-        for column, mapped in placed
-    ):
+    shares_a_name = any(column.name in names for column in root.children)
+    if not shares_a_name or not all(is_in_its_place(column, place) for place, column in enumerate(root.children, 1)):
         raise ValueError(
             "it has no field ids, the table has no schema.name-mapping.default, and its columns are not the table's"
             " by both place and name"
         )
     return mapping
+
+
+def _children_agree(column: FileColumn, mapped: MappedField, last_original_id: int) -> bool:
+    """Tell whether the fields inside a column are the table's original ones, in their original order."""
+    if len(mapped.fields) < len(column.children):
+        return False
+    fields = mapped.fields[: len(column.children)]
+    field_ids = [field.field_id or 0 for field in fields]
+    if field_ids != sorted(field_ids) or max(field_ids, default=0) > last_original_id:
+        return False
+    for child, field in zip(column.children, fields, strict=True):
+        if column.kind == "struct" and child.name not in field.names:
+            return False
+        if not _children_agree(child, field, last_original_id):
+            return False
+    return True

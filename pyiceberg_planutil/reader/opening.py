@@ -5,11 +5,12 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any, TypeAlias
 
 from pyiceberg.io import FileIO
-from pyiceberg.manifest import DataFile, FileFormat
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
+from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table import TableProperties
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.name_mapping import parse_mapping_from_json
+from pyiceberg.table.name_mapping import MappedField, parse_mapping_from_json
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import NestedField
 
@@ -46,10 +47,7 @@ class TableFiles:
         self._last_original_id = min(metadata.schemas, key=lambda kept: kept.schema_id).highest_field_id
         self.name_mapping = metadata.properties.get(TableProperties.DEFAULT_NAME_MAPPING)
         self._identity_partitions: dict[int | None, dict[int, int]] = {
-            spec.spec_id: {
-                f.source_id: at for at, f in enumerate(spec.fields) if isinstance(f.transform, IdentityTransform)
-            }
-            for spec in metadata.partition_specs
+            spec.spec_id: _identity_positions(spec) for spec in metadata.partition_specs
         }
         self._schemas: dict[Hashable, FileSchema] = {}
 
@@ -57,7 +55,7 @@ class TableFiles:
         return self.__dict__ | {"_schemas": {}, "io": without_catalog_access(self.io)}
 
     def identity(self, file: DataFile) -> Hashable:
-        """Name a file's content. A path alone does not: a dropped table's may be used again."""
+        """Return a cache key for a file's content. A path is not enough: a dropped table's paths may be used again."""
         return self._table_uuid, file.file_path, file.file_size_in_bytes, file.record_count
 
     def whole(self, file: DataFile) -> FileRange:
@@ -88,8 +86,11 @@ class TableFiles:
         if file.file_format not in _READERS:
             raise UnsupportedError(f"The file format {file.file_format} is not supported: {file.file_path}")
         opened = OpenFile(self.io, file.file_path)
-        small = SMALL_FILE if is_local(file.file_path) else TAIL_BYTES
-        if opened.size <= (_LARGEST_LOADED if all_columns and request.is_whole_file else small):
+        if all_columns and request.is_whole_file:
+            largest_loaded = _LARGEST_LOADED
+        else:
+            largest_loaded = SMALL_FILE if is_local(file.file_path) else TAIL_BYTES
+        if opened.size <= largest_loaded:
             opened.load()
         return opened
 
@@ -100,19 +101,34 @@ class TableFiles:
 
     def _schema_of(self, source: FormatReader) -> "FileSchema":
         file = source.request.file
-        spec_id = None if file.content else getattr(file, "spec_id", None)  # a delete file holds all its own columns
-        if (schema := self._schemas.get(key := (source.schema_key, spec_id))) is None:
-            root, partition_sources = source.layout(), self._identity_partitions.get(spec_id, {})
-            if self.name_mapping:
-                root = with_mapping(root, parse_mapping_from_json(self.name_mapping).root, partition_sources)
-            elif root.by_id.keys() <= {None}:
-                root = with_mapping(
-                    root, fallback_mapping(root, self._schema, self._last_original_id), partition_sources
-                )
+        is_data = file.content == DataFileContent.DATA
+        spec_id = getattr(file, "spec_id", None) if is_data else None  # a delete file holds all its own columns
+        key = source.schema_key, spec_id
+        if (schema := self._schemas.get(key)) is None:
             if len(self._schemas) >= _SCHEMAS_KEPT:
                 self._schemas = {}
-            schema = self._schemas[key] = FileSchema(root)
+            schema = self._schemas[key] = FileSchema(self._with_field_ids(source.layout(), spec_id))
         return schema
+
+    def _with_field_ids(self, root: FileColumn, spec_id: int | None) -> FileColumn:
+        """Give field ids to the columns that a file has none for."""
+        mapping: Sequence[MappedField]
+        if self.name_mapping:
+            mapping = parse_mapping_from_json(self.name_mapping).root
+        elif all(column.field_id is None for column in root.children):
+            mapping = fallback_mapping(root, self._schema, self._last_original_id)
+        else:
+            return root
+        return with_mapping(root, mapping, self._identity_partitions.get(spec_id, {}))
+
+
+def _identity_positions(spec: PartitionSpec) -> dict[int, int]:
+    """Return where a spec's partition values hold each identity field, by the field id of its source column."""
+    return {
+        field.source_id: position
+        for position, field in enumerate(spec.fields)
+        if isinstance(field.transform, IdentityTransform)
+    }
 
 
 class FileSchema:
@@ -123,7 +139,7 @@ class FileSchema:
         self._projections: dict[Hashable, Projection] = {}
 
     def projection(self, name: Hashable, fields: Sequence[NestedField]) -> Projection:
-        """Return the projection to `fields`, for which `name` stands."""
+        """Return the projection to `fields`. It is cached under `name`, which must always come with the same fields."""
         if name not in self._projections:
             self._projections[name] = Projection(self.root, fields)
         return self._projections[name]

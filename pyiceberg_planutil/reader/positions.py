@@ -26,13 +26,15 @@ from pyiceberg_planutil.reader.opening import FileSchema, TableFiles
 
 DELETES: Cache[Any] = Cache(512 * MIB, size_of=lambda deletes: deletes.memory)
 
-_FIELDS = (
+DELETE_COLUMNS = (
     NestedField(2147483546, "file_path", StringType(), required=True),
     NestedField(2147483545, "pos", LongType(), required=True),
 )
 _SMALL_DELETE_FILE = 16 * KIB
 _DELETE_FILES_AT_A_TIME = 32
-_VECTOR_MAGIC = bytes.fromhex("d1d33964")
+_ENTRY_BYTES = 256  # what Python takes for a path and a bitmap, besides their contents
+_PUFFIN_TAIL = struct.Struct("<II4s")  # the footer's size, flags and the magic bytes
+VECTOR_MAGIC = bytes.fromhex("d1d33964")
 
 
 class _Positions:
@@ -40,7 +42,7 @@ class _Positions:
 
     def __init__(self, by_path: Mapping[str, BitMap64]) -> None:
         self.by_path = dict(by_path)
-        self.memory = sum(256 + len(path) + len(bitmap.serialize()) for path, bitmap in by_path.items())
+        self.memory = sum(_ENTRY_BYTES + len(path) + len(bitmap.serialize()) for path, bitmap in by_path.items())
 
 
 def deleted_positions(files: TableFiles, deletes: Iterable[DataFile], data: DataFile) -> list[BitMap64]:
@@ -52,8 +54,8 @@ def deleted_positions(files: TableFiles, deletes: Iterable[DataFile], data: Data
             loads[key] = partial(_read_vector, files, delete, data)
         else:
             loads[_key(files, delete)] = partial(_read_delete_file, files, delete)
-    found = (positions.by_path.get(data.file_path) for positions in DELETES.get_all(loads, threads_for(data.file_path)))
-    return [bitmap for bitmap in found if bitmap]
+    loaded = DELETES.get_all(loads, threads_for(data.file_path))
+    return [bitmap for positions in loaded if (bitmap := positions.by_path.get(data.file_path))]
 
 
 def load_small_delete_files(files: TableFiles, deletes: Iterable[DataFile]) -> None:
@@ -74,17 +76,22 @@ def to_bitmap(positions: pa.Array) -> BitMap64:
         raise ValueError("a deleted position is null")
     numbers = array("Q")
     if len(values):
-        numbers.frombytes(values.buffers()[1].slice(8 * values.offset, 8 * len(values)))
+        _, data = values.buffers()
+        numbers.frombytes(data.slice(numbers.itemsize * values.offset, numbers.itemsize * len(values)))
     return BitMap64(numbers)
 
 
 def live_rows(parts: Iterable[tuple[BitMap64 | None, range]]) -> pa.Array | None:
-    """Tell which rows are not deleted, or return None if none is. A part is a file's deletes and some of its rows.
+    """Return a mask that is true where a row is not deleted, or None if no row is deleted.
+
+    The mask covers the parts one after another. A part is a file's deleted positions, and the positions of some rows.
 
     >>> live_rows([(BitMap64([1, 11]), range(10, 13)), (None, range(1)), (BitMap64([0]), range(2))]).to_pylist()
     [True, False, True, True, False, True]
     """
-    gone, shifts, count = array("Q"), array("q"), 0
+    gone = array("Q")  # deleted positions, each in its own file
+    shifts = array("q")  # what to add to each to get its place in the mask
+    count = 0
     for deleted, positions in parts:
         if deleted:
             found = (deleted & BitMap64(positions)).to_array()
@@ -93,8 +100,13 @@ def live_rows(parts: Iterable[tuple[BitMap64 | None, range]]) -> pa.Array | None
         count += len(positions)
     if not gone:
         return None
-    rows = pc.add(*(pa.Array.from_buffers(pa.int64(), len(gone), [None, pa.py_buffer(a)]) for a in (gone, shifts)))
-    return pc.inverse_permutation(rows, max_index=count - 1, output_type=pa.int32()).is_null()
+    deleted_rows = pc.add(_as_int64(gone), _as_int64(shifts))
+    # The inverse of a partial permutation is null at every index that the permutation does not name.
+    return pc.inverse_permutation(deleted_rows, max_index=count - 1, output_type=pa.int32()).is_null()
+
+
+def _as_int64(numbers: "array[int]") -> pa.Array:
+    return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])
 
 
 def _key(files: TableFiles, delete: DataFile) -> Hashable:
@@ -113,12 +125,12 @@ def _read_delete_file(files: TableFiles, delete: DataFile) -> _Positions:
 
 def _paths_and_positions(source: FormatReader, schema: FileSchema) -> Iterator[list[pa.Array]]:
     with source.file.naming_errors:
-        projection = schema.projection("positions", _FIELDS)
+        projection = schema.projection("positions", DELETE_COLUMNS)
         names = {column.field_id: column.name for column in projection.top_level}
-        if len(names) < len(_FIELDS):
+        if len(names) < len(DELETE_COLUMNS):
             raise ValueError("it lacks the file_path or the pos column")
         for _, batch in source.batches(source.sections, projection):
-            yield [batch.column(names[field.field_id]) for field in _FIELDS]
+            yield [batch.column(names[field.field_id]) for field in DELETE_COLUMNS]
 
 
 def _by_path(columns: Iterable[list[pa.Array]]) -> _Positions:
@@ -138,7 +150,9 @@ def _runs(paths: pa.Array) -> Iterable[tuple[str, int, int]]:
         return [(only, 0, len(paths))]
     runs = pc.run_end_encode(paths.indices)
     ends = runs.run_ends.to_pylist()
-    return zip(paths.dictionary.cast(pa.string()).take(runs.values).to_pylist(), [0, *ends], ends, strict=False)
+    starts = [0, *ends][:-1]
+    run_paths = paths.dictionary.cast(pa.string()).take(runs.values).to_pylist()
+    return zip(run_paths, starts, ends, strict=True)
 
 
 def _read_vector(files: TableFiles, delete: DataFile, data: DataFile) -> _Positions:
@@ -151,7 +165,9 @@ def _read_vector(files: TableFiles, delete: DataFile, data: DataFile) -> _Positi
             blobs = _blobs_for(file, path)
             return _Positions({path: BitMap64().union(*(_decode_vector(file, *blob) for blob in blobs))})
         vector = _decode_vector(file, offset, size)
-        if vector and vector.max() >= data.record_count >= 0:  # so that counting from metadata agrees with reading
+        # Counts from metadata subtract a vector's record count from its file's, so both checks keep them exact.
+        is_count_known = data.record_count >= 0
+        if vector and is_count_known and vector.max() >= data.record_count:
             raise ValueError(f"a vector deletes position {vector.max():,} of a file with {data.record_count:,} rows")
         if len(vector) != delete.record_count:
             raise ValueError(
@@ -161,8 +177,9 @@ def _read_vector(files: TableFiles, delete: DataFile, data: DataFile) -> _Positi
 
 
 def _blobs_for(file: OpenFile, path: str) -> list[tuple[int, int]]:
-    footer_end = file.size - 12
-    footer_size, flags, magic = struct.unpack("<II4s", file.read(footer_end, file.size))
+    """Return the offset and size of each blob of a Puffin file that refers to a data file."""
+    footer_end = file.size - _PUFFIN_TAIL.size
+    footer_size, flags, magic = _PUFFIN_TAIL.unpack(file.read(footer_end, file.size))
     if magic != MAGIC_BYTES or flags:
         raise ValueError("not a Puffin file with a plain footer")
     footer = Footer.model_validate_json(file.read(footer_end - footer_size, footer_end).to_pybytes())
@@ -173,8 +190,8 @@ def _decode_vector(file: OpenFile, offset: int, size: int) -> BitMap64:
     """Decode a blob: its length, a magic number, a portable 64-bit Roaring bitmap and a CRC-32."""
     blob = file.read(offset, offset + size).to_pybytes()
     length, body, checksum = int.from_bytes(blob[:4], "big"), blob[4:-4], int.from_bytes(blob[-4:], "big")
-    if length != len(body) or not body.startswith(_VECTOR_MAGIC):
+    if length != len(body) or not body.startswith(VECTOR_MAGIC):
         raise ValueError(f"there is no whole deletion vector at byte {offset:,}")
     if zlib.crc32(body) != checksum:
         raise ValueError(f"the deletion vector at byte {offset:,} fails its checksum")
-    return BitMap64.deserialize(body[len(_VECTOR_MAGIC) :])
+    return BitMap64.deserialize(body[len(VECTOR_MAGIC) :])

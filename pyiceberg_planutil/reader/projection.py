@@ -40,20 +40,24 @@ class Projection:
         self.filled: set[int] = set()
         """The ids of the fields that may take a file's `Constants`."""
         self._getters = self._struct_getters(root, fields)
-        self.top_level = [child for child in root.children if any(c.leaf in self.leaves for c in child.leaves())]
-        texts = {leaf for leaf, (_, wanted) in self.leaves.items() if isinstance(wanted, StringType | BinaryType)}
-        self.top_level_text = [column for column in self.top_level if column.leaf in texts]
-        fixed = {
-            column.leaf for column in self.top_level if column.arrow_type and pa.types.is_primitive(column.arrow_type)
-        }
-        self.unbounded_leaves = self.leaves.keys() - fixed
+        self.top_level = [column for column in root.children if self._reads_part_of(column)]
+        """The file's top-level columns to read."""
+        text_leaves = self._leaves_of_type(StringType, BinaryType)
+        self.top_level_text = [column for column in self.top_level if column.leaf in text_leaves]
+        fixed_width_leaves = {column.leaf for column in self.top_level if _has_fixed_width(column)}
+        self.unbounded_leaves = self.leaves.keys() - fixed_width_leaves
         """The leaves of which one row may take any number of bytes."""
-        self.nanosecond_leaves = [
-            leaf for leaf, (_, wanted) in self.leaves.items() if isinstance(wanted, NANOSECOND_TYPES)
-        ]
+        self.nanosecond_leaves = self._leaves_of_type(*NANOSECOND_TYPES)
 
     def apply(self, batch: pa.RecordBatch, constants: Constants) -> list[pa.Array]:
+        """Return an array for each of the fields."""
         return [getter(batch, constants) for getter in self._getters]
+
+    def _reads_part_of(self, column: FileColumn) -> bool:
+        return any(primitive.leaf in self.leaves for primitive in column.leaves())
+
+    def _leaves_of_type(self, *kinds: type[IcebergType]) -> set[int]:
+        return {leaf for leaf, (_, wanted) in self.leaves.items() if isinstance(wanted, kinds)}
 
     def _struct_getters(self, struct: FileColumn, fields: Sequence[NestedField]) -> list[_Convert]:
         return [self._getter(struct.by_id.get(field.field_id), field) for field in fields]
@@ -75,18 +79,23 @@ class Projection:
         arrow_type = _arrow_type(wanted)
         if isinstance(wanted, StructType):
             getters = self._struct_getters(column, wanted.fields)
-            if not any(leaf.leaf in self.leaves for leaf in column.leaves()):
+            if not self._reads_part_of(column):
                 first = next(column.leaves())  # any of them tells where the struct is null
                 self.leaves[first.leaf] = first, None
             return partial(_struct, arrow_type, getters)
         if isinstance(wanted, ListType):
             return partial(_list, arrow_type, self._converter(column.children[0], wanted.element_type))
         if isinstance(wanted, MapType):
-            self.leaves |= {leaf.leaf: (leaf, None) for leaf in column.children[0].leaves()}
-            key, value = map(self._converter, column.children, (wanted.key_type, wanted.value_type))
+            keys, values = column.children
+            self.leaves |= {primitive.leaf: (primitive, None) for primitive in keys.leaves()}  # a key is read whole
+            key, value = self._converter(keys, wanted.key_type), self._converter(values, wanted.value_type)
             return partial(_map, arrow_type, key, value)
         self.leaves[column.leaf] = column, wanted
         return partial(_primitive, arrow_type)
+
+
+def _has_fixed_width(column: FileColumn) -> bool:
+    return column.arrow_type is not None and bool(pa.types.is_primitive(column.arrow_type))
 
 
 def _kind(iceberg_type: IcebergType) -> Kind:
@@ -121,13 +130,16 @@ def _fill(field: NestedField, arrow_type: pa.DataType, rows: _Rows, constants: C
         children = [_fill(child, arrow_field.type, rows, constants) for child, arrow_field in parts]
         return pa.StructArray.from_arrays(children, fields=list(arrow_type))
     value = constants.get(field.field_id, field.initial_default)
-    if value is not None and field.field_id in constants and isinstance(field.field_type, FloatType):
-        return pa.repeat(cast_primitive(pa.array([value], pa.float64()), arrow_type)[0], len(rows))  # it may not fit
-    if value is not None:
-        return wrap(pa.repeat(arrow_values([value], field.field_type)[0], len(rows)), arrow_type)
-    if field.required:
-        raise ValueError(f"it lacks the required column {field.name}")
-    return _nulls(arrow_type, len(rows))
+    if value is None:
+        if field.required:
+            raise ValueError(f"it lacks the required column {field.name}")
+        return _nulls(arrow_type, len(rows))
+    if field.field_id in constants and isinstance(field.field_type, FloatType):
+        # After a promotion the partition value is a double, and this raises if it is no float.
+        single = cast_primitive(pa.array([value], pa.float64()), arrow_type)
+    else:
+        single = arrow_values([value], field.field_type)
+    return wrap(pa.repeat(single[0], len(rows)), arrow_type)
 
 
 def _nulls(arrow_type: pa.DataType, count: int) -> pa.Array:
@@ -140,7 +152,9 @@ def _nulls(arrow_type: pa.DataType, count: int) -> pa.Array:
 def _partition_value_first(
     field: NestedField, arrow_type: pa.DataType, get: _Convert, rows: _Rows, constants: Constants
 ) -> pa.Array:
-    return get(rows, constants) if constants.get(field.field_id) is None else _fill(field, arrow_type, rows, constants)
+    if constants.get(field.field_id) is None:
+        return get(rows, constants)
+    return _fill(field, arrow_type, rows, constants)
 
 
 def _primitive(arrow_type: pa.DataType, array: pa.Array, _: Constants) -> pa.Array:
@@ -153,7 +167,10 @@ def _struct(arrow_type: pa.DataType, getters: list[_Convert], array: pa.Array, c
 
 
 def _struct_of(arrow_type: pa.DataType, children: list[pa.Array], null_as: pa.Array) -> pa.Array:
-    """Parquet writers refuse a null in a required field, even where the struct around it is null."""
+    """Make a struct array that is null where `null_as` is.
+
+    Its required fields get no nulls, because Parquet writers refuse one even where the struct around it is null.
+    """
     validity = pc.is_valid(null_as).buffers()[1] if null_as.null_count else None
     pairs = zip(arrow_type, children, strict=True)
     children = [_all_valid(child) if child.null_count and not field.nullable else child for field, child in pairs]
@@ -161,11 +178,14 @@ def _struct_of(arrow_type: pa.DataType, children: list[pa.Array], null_as: pa.Ar
 
 
 def _all_valid(array: pa.Array) -> pa.Array:
-    """Make a value of whatever lies under each null."""
+    """Drop an array's validity bitmap, so that each null becomes the value that its slot happens to hold."""
     plain = storage(array)
-    if pa.types.is_struct(kind := plain.type):
-        return pa.Array.from_buffers(kind, len(plain), [None], children=list(map(plain.field, range(kind.num_fields))))
-    buffers, children = [None, *plain.buffers()[1 : kind.num_buffers]], [plain.values] if kind.num_fields else None
+    kind = plain.type
+    if pa.types.is_struct(kind):
+        fields = [plain.field(index) for index in range(kind.num_fields)]
+        return pa.Array.from_buffers(kind, len(plain), [None], children=fields)
+    buffers = [None, *plain.buffers()[1 : kind.num_buffers]]
+    children = [plain.values] if kind.num_fields else None
     return wrap(pa.Array.from_buffers(kind, len(plain), buffers, offset=plain.offset, children=children), array.type)
 
 

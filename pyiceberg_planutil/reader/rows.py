@@ -1,7 +1,6 @@
 """From batches as a file holds them to the live, matching rows in the table's schema."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -22,6 +21,8 @@ from pyiceberg_planutil.reader.positions import live_rows
 from pyiceberg_planutil.reader.projection import Constants
 from pyiceberg_planutil.reader.selection import FILE_COLUMN, LINEAGE_COLUMNS, POSITION_COLUMN, Selection
 
+_LEAST_BYTES_A_VALUE = 8
+
 
 class Conversion:
     """How the batches of one file become the selected rows."""
@@ -34,11 +35,12 @@ class Conversion:
         self._selected = schema.projection("selected", selection.stored_fields)
         self.needed = schema.projection("filtered", selection.filtered_fields) if must_filter else self._selected
         """The columns to decode."""
-        filling = {field_id: value for field_id, value in constants.items() if field_id in self.needed.filled}
-        self.key = self.needed, repr(filling)  # in which -0.0 is not 0.0
+        used_constants = {key: value for key, value in constants.items() if key in self.needed.filled}
+        self.key = self.needed, repr(used_constants)  # `repr` tells -0.0 from 0.0
         """Equal for files whose batches convert alike."""
 
     def matches(self, raw: pa.RecordBatch) -> pa.Array:
+        """Return a mask that is true where a row passes the filter."""
         keys = self._selection.filter_keys
         arrays = self._schema.projection(keys.signature, keys.fields).apply(raw, self._constants)
         columns = dict(zip(keys.field_ids, keys.values(arrays), strict=True))
@@ -112,12 +114,14 @@ def alike_runs(decoded: Iterable[Decoded], columns: int) -> Iterator[Sequence[De
     """
 
     def size_of(part: Decoded) -> int:
-        return max(fullness(part.batch), 8 * columns * len(part.positions))  # converting adds what the file lacks
+        least_once_converted = _LEAST_BYTES_A_VALUE * columns * len(part.positions)  # the file may lack columns
+        return max(fullness(part.batch), least_once_converted)
 
     for (_, schema), alike in groupby(decoded, key=lambda part: (part.conversion.key, part.batch.schema)):
-        may_expand = any(contains(kind, pa.types.is_dictionary) for kind in schema.types)
-        gather = zip if may_expand else partial(small_runs, size_of=size_of)
-        yield from gather(alike)
+        if any(contains(kind, pa.types.is_dictionary) for kind in schema.types):
+            yield from ([part] for part in alike)
+        else:
+            yield from small_runs(alike, size_of)
 
 
 def converted(runs: Iterable[Sequence[Decoded]]) -> Iterator[pa.RecordBatch]:
@@ -127,7 +131,8 @@ def converted(runs: Iterable[Sequence[Decoded]]) -> Iterator[pa.RecordBatch]:
             with parts[0].naming_errors:
                 rows = parts[0].conversion.rows(parts)
         except UnreadableFileError:
-            consume(converted(zip(parts[1:])))  # which names a later file, if the fault is there
+            # The error names the first file. If the fault is in a later one, converting that alone raises its own.
+            consume(converted([part] for part in parts[1:]))
             raise
         if rows is not None:
             yield rows

@@ -17,6 +17,7 @@ from pyiceberg_planutil.io.threads import Job, Pace, in_order, on_this_thread
 # A thread's job is a piece of a large file, or a run of small local files.
 _FILES_IN_A_JOB = 64
 _JOBS_A_CORE = 4
+_MOST_PIECES = 1024  # of a split whose file has no offsets
 _TINY = 256 * KIB  # not worth a thread
 # How much decoded data a job may hold for a consumer that is not ready, and how much all jobs may fetch.
 READ_AHEAD = 64 * MIB
@@ -31,15 +32,20 @@ def scheduled(
 ) -> Generator[pa.RecordBatch, None, None]:
     """Yield the splits' first `limit` rows in order, having `read_run` read a run of splits at a time."""
     cores = pa.cpu_count()
-    head, pieces = spy((piece for split in splits for piece in _cut(split)), _JOBS_A_CORE * cores * _FILES_IN_A_JOB)
-    if not head or limit == 0:
+    jobs_wanted = _JOBS_A_CORE * cores
+    pieces: Iterator[FileSplit] = (piece for split in splits for piece in _cut(split))
+    first_pieces, pieces = spy(pieces, jobs_wanted * _FILES_IN_A_JOB)
+    if not first_pieces or limit == 0:
         return
-    local = is_local(head[0].path)
-    threaded = len(head) > 1 and (not local or (cores > 1 and limit is None and total_length(head) > _TINY))
+    local = is_local(first_pieces[0].path)
+    is_worth_cores = cores > 1 and limit is None and total_length(first_pieces) > _TINY
+    threaded = len(first_pieces) > 1 and (is_worth_cores or not local)
     if not local or limit is not None:
         most_files = 1
+    elif threaded:
+        most_files = max(len(first_pieces) // jobs_wanted, 1)
     else:
-        most_files = max(len(head) // (_JOBS_A_CORE * cores), 1) if threaded else _FILES_IN_A_JOB
+        most_files = _FILES_IN_A_JOB
     runs = constrained_batches(pieces, PIECE_BYTES, most_files, get_len=lambda piece: piece.length, strict=False)
     jobs = (Job(read_run(run), cost=total_length(run)) for run in runs)
     if threaded:
@@ -51,7 +57,7 @@ def scheduled(
 
 
 def _pace(cores: int, local: bool, read_ahead: float) -> Pace:
-    """More threads than cores pay only while they wait for the network. One that is done should find a job queued."""
+    """Keep a job queued for each thread. Use many more threads than cores only where they wait for the network."""
     pace = Pace(threads=cores + cores // 4, read_ahead=read_ahead)
     if local:
         return replace(pace, cheap_jobs=2 * cores, budget=PIECE_BYTES)
@@ -67,8 +73,10 @@ def _cut(split: FileSplit) -> list[FileSplit]:
     if split.length < 2 * PIECE_BYTES:
         return [split]
     task, start, end = split.task, split.start, split.start + split.length
-    offsets = usable_offsets(task.file) or range(start, end, max(PIECE_BYTES, split.length // 1024))
-    return [FileSplit(task, at, stop - at) for at, stop in pairwise([start, *piece_starts(offsets, start, end), end])]
+    even_step = max(PIECE_BYTES, split.length // _MOST_PIECES)
+    offsets = usable_offsets(task.file) or range(start, end, even_step)
+    bounds = [start, *piece_starts(offsets, start, end), end]
+    return [FileSplit(task, low, high - low) for low, high in pairwise(bounds)]
 
 
 def first_rows(batches: Iterable[pa.RecordBatch], limit: int) -> Iterator[pa.RecordBatch]:

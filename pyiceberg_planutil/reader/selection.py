@@ -29,9 +29,9 @@ _METADATA_IDS = {field.field_id for field in METADATA_COLUMNS}
 
 
 class Keys:
-    """Some columns at any depth of structs, as top-level fields that a `Projection` can read.
+    """The columns of a filter or of an equality delete. They are read by field id, whether selected or not.
 
-    Filters and equality deletes read their columns so, by field id, selected or not.
+    A column inside structs is read as a top-level field of those structs, with nothing else in them.
     """
 
     def __init__(self, field_ids: Iterable[int], columns: Mapping[int, ColumnFacts]) -> None:
@@ -43,7 +43,7 @@ class Keys:
         self._depths = [depth for _, depth in lone]
 
     def values(self, arrays: Sequence[pa.Array]) -> list[pa.Array]:
-        """Dig the columns out of the projected `fields`. A column is null where a struct around it is."""
+        """Take the columns out of the projected `fields`. A column is null where a struct around it is."""
         return [
             storage(pc.struct_field(array, [0] * depth) if depth else array)
             for array, depth in zip(arrays, self._depths, strict=True)
@@ -52,13 +52,15 @@ class Keys:
 
 @dataclass(frozen=True)
 class Selection:
-    """Everything that a worker must know of a table's schema, and nothing of its history."""
+    """The columns and the filter of a read, with what a worker must know of the table's schema to apply them."""
 
     fields: tuple[NestedField, ...]
     metadata_fields: tuple[NestedField, ...]
     row_filter: Filter
     columns: Mapping[int, ColumnFacts]
+    """Every column that the table has had, by field id: equality deletes may use dropped ones."""
     all_columns: bool
+    """Whether all of the table's own columns are selected."""
 
     @classmethod
     def of(cls, metadata: TableMetadata, schema: Schema, selected: Schema, row_filter: Filter) -> "Selection":
@@ -72,6 +74,7 @@ class Selection:
         )
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leave the cached properties out of a pickle."""
         return {name: self.__dict__[name] for name in self.__dataclass_fields__}
 
     @cached_property
@@ -97,6 +100,7 @@ class Selection:
 
     @cached_property
     def filtered_fields(self) -> Sequence[NestedField]:
+        """The fields to decode where rows must be filtered: the selected ones, and those of the filter."""
         return [*self.stored_fields, *self.filter_keys.fields]
 
     def keys(self, field_ids: Iterable[int]) -> Keys:

@@ -1,12 +1,12 @@
 """Reading byte ranges of data files: which sections to decode, and which of their rows are deleted."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import compress
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-from more_itertools import constrained_batches, first, last, map_reduce, partition, take
+from more_itertools import constrained_batches, first, map_reduce, partition, take
 from pyiceberg.manifest import DataFile
 from pyiceberg.table import FileScanTask
 from pyroaring import BitMap64
@@ -23,13 +23,14 @@ from pyiceberg_planutil.reader.formats.base import FileRange, owned_range
 from pyiceberg_planutil.reader.lineage import Lineage
 from pyiceberg_planutil.reader.opening import SMALL_FILE, Opened, TableFiles
 from pyiceberg_planutil.reader.positions import deleted_positions, load_small_delete_files, to_bitmap
-from pyiceberg_planutil.reader.projection import Constants
+from pyiceberg_planutil.reader.projection import Constants, Projection
 from pyiceberg_planutil.reader.rows import Conversion, Decoded, alike_runs, converted
 from pyiceberg_planutil.reader.selection import Keys, Selection
 
 _KEY_CHUNK_BYTES = 64 * MIB
 _GROUP_BYTES = 2 * MIB
 _MOST_MATCHES_IN_A_ROW = 4
+_POSITION_BYTES = 16  # of a row whose keys are matched
 
 
 def read_splits(
@@ -38,7 +39,7 @@ def read_splits(
     """Yield the live, matching rows. Those of several splits are joined into batches of a useful size."""
     decoded = _decoded(files, selection, splits, read or SplitRead)
     if len(splits) == 1:  # nothing is held back, so that a limit stops the decoding
-        yield from converted(zip(decoded))
+        yield from converted([part] for part in decoded)
     else:
         yield from joined(converted(alike_runs(decoded, len(selection.arrow_schema))))
 
@@ -56,7 +57,8 @@ def _decoded(
     for group in constrained_batches(with_tasks, _GROUP_BYTES, get_len=_room_in_a_group, strict=False):
         requests = [_request(files, selection, split, task) for split, task in group]
         with files.open_all(requests, selection.all_columns) as opened:
-            reads = [kind(files, selection, t, file, probes) for (_, t), file in zip(group, opened, strict=True)]
+            tasks = (task for _, task in group)
+            reads = [kind(files, selection, task, file, probes) for task, file in zip(tasks, opened, strict=True)]
             if len(reads) > 1:
                 load_small_delete_files(files, (delete for read in reads for delete in read.delete_files))
             for read in reads:
@@ -66,15 +68,17 @@ def _decoded(
 
 
 def _room_in_a_group(split_and_task: tuple[FileSplit, FileScanTask]) -> int:
-    """A file that is not small may keep its handle, so it is a group of its own."""
+    """Return a small file's size. Any other keeps its handle open, so it fills a group by itself."""
     size = split_and_task[1].file.file_size_in_bytes
     return size if 0 < size <= SMALL_FILE else _GROUP_BYTES
 
 
 def _request(files: TableFiles, selection: Selection, split: FileSplit, task: FileScanTask) -> FileRange:
-    numbered = selection.needs_positions or not all(map(is_by_equality, task.delete_files))
-    owned, positions = owned_range(task.file, split.start, split.length), positions_of(task)
-    return FileRange(task.file, owned, files.identity(task.file), numbered or positions != EVERY_POSITION, positions)
+    positions = positions_of(task)
+    has_position_deletes = not all(map(is_by_equality, task.delete_files))
+    numbered = selection.needs_positions or has_position_deletes or positions != EVERY_POSITION
+    owned = owned_range(task.file, split.start, split.length)
+    return FileRange(task.file, owned, files.identity(task.file), numbered, positions)
 
 
 class _Probes:
@@ -88,14 +92,30 @@ class _Probes:
         return self._matches < _MOST_MATCHES_IN_A_ROW
 
     def end_of_matches(self, masks: Iterable[tuple[int, pa.Array]]) -> int:
-        """Return a position after the last match, or 0 if none is there. Matches in two batches end the probe."""
+        """Return a position after the last match, or 0 if no row matches. Each mask comes with its first position.
+
+        Once two batches have a match, the probe stops, and the whole section is read.
+        """
         ends = take(2, (start + len(mask) for start, mask in masks if mask.true_count))
-        self._matches = self._matches + 1 if ends else 0
-        return EVERY_POSITION.stop if len(ends) > 1 else first(ends, 0)
+        if not ends:
+            self._matches = 0
+            return 0
+        self._matches += 1
+        return ends[0] if len(ends) == 1 else EVERY_POSITION.stop
+
+
+class _Sections(NamedTuple):
+    """What to read of a split."""
+
+    numbers: Sequence[int]
+    must_filter: bool
+    """Whether they may hold rows that fail the filter."""
+    end: int
+    """A position after the last row that may match."""
 
 
 class SplitRead:
-    """The steps of reading one split. Making one finds the sections to read."""
+    """One split's read: the constructor chooses its sections, then `find_deleted_rows`, then `decoded`."""
 
     def __init__(
         self, files: TableFiles, selection: Selection, task: FileScanTask, opened: Opened, probes: _Probes
@@ -122,46 +142,57 @@ class SplitRead:
             conversion = Conversion(self._selection, self._schema, self._constants, self._must_filter)
             wanted = self._source.request.positions
             for start, batch in self._source.batches(self._sections, conversion.needed):
-                if positions := range(max(start, wanted.start), min(start + len(batch), wanted.stop)):
-                    rows = (
-                        batch if len(positions) == len(batch) else batch.slice(positions.start - start, len(positions))
-                    )
+                stop = start + len(batch)
+                if positions := range(max(start, wanted.start), min(stop, wanted.stop)):
+                    is_whole = len(positions) == len(batch)
+                    rows = batch if is_whole else batch.slice(positions.start - start, len(positions))
                     yield Decoded(rows, positions, self._deleted, conversion, naming, self._lineage)
-                if start + len(batch) >= min(wanted.stop, self._end):
+                if stop >= min(wanted.stop, self._end):
                     return
 
     def _file_constants(self) -> Constants:
         return self._files.constants(self._task.file)
 
-    def _sections_to_read(self, probes: _Probes) -> tuple[Sequence[int], bool, int]:
-        """Return the owned sections that may hold a match, whether they may hold other rows, and where matches end."""
-        source, row_filter, keys = self._source, self._selection.row_filter, self._selection.filter_keys
+    def _sections_to_read(self, probes: _Probes) -> _Sections:
+        """Rule sections out by statistics, then by bloom filters, then by a probe of the filter's columns."""
+        source, row_filter = self._source, self._selection.row_filter
         if row_filter == EVERYTHING or not source.sections:
-            return source.sections, False, EVERY_POSITION.stop
+            return _Sections(source.sections, must_filter=False, end=EVERY_POSITION.stop)
+        keys = self._selection.filter_keys
         projection = self._schema.projection(keys.signature, keys.fields)
-        if statistics := source.statistics(projection):
-            count = len(source.sections)
-            may_pass, may_fail = (may_match(f, statistics, count).to_pylist() for f in (row_filter, ~row_filter))
-        else:
-            may_pass = may_fail = [True] * len(source.sections)
 
-        candidates = list(compress(zip(source.sections, may_fail, strict=True), may_pass))
-        possible = source.not_ruled_out([section for section, _ in candidates], row_filter, projection)
-        candidates = [(section, mixed) for section, mixed in candidates if section in possible]
-        undecided = [section for section, mixed in candidates if mixed]
-        is_worth_probing = probes.may_pay and self._reads_more_than(projection.leaves)
-        probed = source.prepare_probes(undecided, projection) if is_worth_probing else ()
+        may_pass, may_fail = self._judged_by_statistics(projection)
+        not_ruled_out = source.not_ruled_out(may_pass, row_filter, projection)
+        candidates = [section for section in may_pass if section in not_ruled_out]
 
-        def end_of_matches(section: int) -> int:
-            if section not in probed:
-                return EVERY_POSITION.stop
-            matches = Conversion(self._selection, self._schema, self._constants, must_filter=True).matches
-            return probes.end_of_matches((at, matches(batch)) for at, batch in source.batches([section], projection))
+        probed: Container[int] = ()
+        if probes.may_pay and self._reads_more_than(projection.leaves):
+            probed = source.prepare_probes([section for section in candidates if section in may_fail], projection)
+        sections, last_end = [], 0
+        for section in candidates:
+            end = self._probe(section, projection, probes) if section in probed else EVERY_POSITION.stop
+            if end:
+                sections.append(section)
+                last_end = end
+        return _Sections(sections, must_filter=not may_fail.isdisjoint(sections), end=last_end)
 
-        ends = {section: end for section, _ in candidates if (end := end_of_matches(section))}
-        return list(ends), any(section in ends for section in undecided), last(ends.values(), 0)
+    def _judged_by_statistics(self, projection: Projection) -> tuple[Sequence[int], set[int]]:
+        """Return the sections that may hold a row that passes the filter, and those that may hold one that fails."""
+        sections, row_filter = self._source.sections, self._selection.row_filter
+        if not (statistics := self._source.statistics(projection)):
+            return sections, set(sections)
+        may_pass = may_match(row_filter, statistics, len(sections)).to_pylist()
+        may_fail = may_match(~row_filter, statistics, len(sections)).to_pylist()
+        return list(compress(sections, may_pass)), set(compress(sections, may_fail))
+
+    def _probe(self, section: int, projection: Projection, probes: _Probes) -> int:
+        """Return a position after a section's last match, or 0 if it has none."""
+        conversion = Conversion(self._selection, self._schema, self._constants, must_filter=True)
+        batches = self._source.batches([section], projection)
+        return probes.end_of_matches((start, conversion.matches(batch)) for start, batch in batches)
 
     def _rows_hit_by(self, delete_files: Iterable[DataFile]) -> BitMap64 | None:
+        """Return the positions of the rows that some delete files remove."""
         deletes = sorted(delete_files, key=attrgetter("file_path"))
         by_position, by_equality = partition(is_by_equality, deletes)
         with self._source.file.naming_errors:
@@ -203,6 +234,9 @@ class SplitRead:
 
 def _chunks(batches: Iterator[tuple[int, pa.RecordBatch]]) -> Iterator[tuple[tuple[int, pa.RecordBatch], ...]]:
     """Gather batches, because matching has a fixed cost for each set of keys."""
-    return constrained_batches(
-        batches, _KEY_CHUNK_BYTES, get_len=lambda at: at[1].nbytes + 16 * len(at[1]), strict=False
-    )
+
+    def size_of(start_and_batch: tuple[int, pa.RecordBatch]) -> int:
+        _, batch = start_and_batch
+        return int(batch.nbytes) + _POSITION_BYTES * len(batch)
+
+    return constrained_batches(batches, _KEY_CHUNK_BYTES, get_len=size_of, strict=False)

@@ -23,6 +23,7 @@ _FIRST_LOOK = 16 * KIB
 _DECODED_AT_ONCE = 4 * MIB
 _USUAL_BLOCK = 64 * KIB
 _FETCH_BYTES = 16 * MIB
+_INDEX_BYTES_A_BLOCK = 80
 
 
 class _Block(NamedTuple):
@@ -56,17 +57,25 @@ class AvroFileReader(FormatReader):
         return _parse_schema(self._header.schema)[1]
 
     def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
-        schema, inflate = _parse_schema(self._header.schema)[0], avro.inflater(self._header.codec)
+        schema, _ = _parse_schema(self._header.schema)
+        inflate = avro.inflater(self._header.codec)
         names = [column.name for column in projection.top_level]
-        position = 0
-        if self.request.numbered and self.request.owned.start > self._header.size:
-            index = self._block_index()
-            position = index.first_rows[bisect_left(index.starts, self.request.owned.start)]
-        inflated = ((block.rows, inflate([block.data]) if names else b"") for block in self._blocks(self.request.owned))
-        for run in constrained_batches(inflated, _DECODED_AT_ONCE, get_len=lambda block: len(block[1]), strict=False):
-            rows, records = sum(count for count, _ in run), [block for _, block in run]
-            yield from bounded(position, decode(schema, records, rows, names) if names else without_columns(rows))
+        position = self._first_position()
+        blocks = self._blocks(self.request.owned)
+        inflated = (block._replace(data=inflate([block.data]) if names else b"") for block in blocks)
+        for run in constrained_batches(inflated, _DECODED_AT_ONCE, get_len=lambda block: len(block.data), strict=False):
+            rows = sum(block.rows for block in run)
+            batch = decode(schema, [block.data for block in run], rows, names) if names else without_columns(rows)
+            yield from bounded(position, batch)
             position += rows
+
+    def _first_position(self) -> int:
+        """Return the position of the split's first row, or 0 if positions do not matter."""
+        start = self.request.owned.start
+        if not self.request.numbered or start <= self._header.size:
+            return 0
+        index = self._block_index()
+        return index.first_rows[bisect_left(index.starts, start)]
 
     def _read_header(self) -> avro.Header:
         size = _FIRST_LOOK
@@ -84,7 +93,7 @@ class AvroFileReader(FormatReader):
             for block in self._blocks(range(self.file.size)):
                 starts.append(block.start)
                 first_rows.append(first_rows[-1] + block.rows)
-            return _BlockIndex(starts, first_rows, memory=80 * len(starts))
+            return _BlockIndex(starts, first_rows, memory=_INDEX_BYTES_A_BLOCK * len(starts))
 
         index: _BlockIndex = FOOTERS.get((self.request.identity, self.file.size), read)
         return index
@@ -95,20 +104,24 @@ class AvroFileReader(FormatReader):
         start = max(owned.start, self._header.size)
         while start < stop:
             base, window_end = start - len(sync), min(start + _FETCH_BYTES, stop)
-            data = self.file.read(base, window_end - 1).to_pybytes()
-            if (marker := data.find(sync)) >= 0:
-                position = marker + len(sync)
-                data = self._up_to_a_marker(data, base)
-                for rows, first, last in zip(*avro.Blocks.of(data, position, sync)[1:], strict=True):
-                    yield _Block(base + position, rows, data[first:last])
-                    position = last + len(sync)
-            start = max(window_end, base + len(data) if marker >= 0 else 0)
+            data = self.file.read(base, window_end - 1).to_pybytes()  # every marker in it ends before `window_end`
+            if (marker := data.find(sync)) < 0:
+                start = window_end
+                continue
+            position = marker + len(sync)
+            data = self._up_to_a_marker(data, base)
+            blocks = avro.Blocks.of(data, position, sync)
+            for rows, first, last in zip(blocks.counts, blocks.starts, blocks.stops, strict=True):
+                yield _Block(base + position, rows, data[first:last])
+                position = last + len(sync)
+            start = max(window_end, base + len(data))
 
     def _up_to_a_marker(self, data: bytes, base: int) -> bytes:
         """Extend bytes fetched from `base` to the end of the next sync marker, or of the file."""
         search_from, step = len(data) - avro.SYNC_SIZE + 1, _USUAL_BLOCK
         while (marker := data.find(self._header.sync, search_from)) < 0 and base + len(data) < self.file.size:
-            data += self.file.read(base + len(data), base + len(data) + step).to_pybytes()
+            fetched_to = base + len(data)
+            data += self.file.read(fetched_to, fetched_to + step).to_pybytes()
             step += step // 4
         return data if marker < 0 else data[: marker + avro.SYNC_SIZE]
 
@@ -121,15 +134,14 @@ def _parse_schema(text: bytes) -> tuple[bytes, FileColumn]:
 
 
 def _without_null_fields(avro_type: Any) -> Any:
-    """An `unknown` value takes no bytes, so its field can be left out. The decoder refuses one inside a column."""
+    """Leave out the fields of type `unknown`. They take no bytes, and the decoder refuses them inside a column."""
     match avro_type:
         case [*union]:
             return list(map(_without_null_fields, union))
         case {"fields": fields}:
-            kept = [
-                field | {"type": _without_null_fields(field["type"])} for field in fields if field["type"] != "null"
-            ]
-            return avro_type | {"fields": kept or fields}
+            typed = (field for field in fields if field["type"] != "null")
+            kept = [field | {"type": _without_null_fields(field["type"])} for field in typed]
+            return avro_type | {"fields": kept or fields}  # a record needs at least one field
         case {"items": items}:
             return avro_type | {"items": _without_null_fields(items)}
         case {"values": values}:

@@ -28,8 +28,9 @@ class FileRange(NamedTuple):
 
     file: DataFile
     owned: range
+    """The bytes of the split. It reads the sections that lie in them."""
     identity: Hashable
-    """Names the file's content, for caches."""
+    """A cache key for the file's content."""
     numbered: bool = False
     """Whether positions must count from the start of the file. Some formats pay extra for that."""
     positions: range = EVERY_POSITION
@@ -56,7 +57,8 @@ class FormatReader(ABC):
         """Equal for files that have the same `layout`."""
 
     @abstractmethod
-    def layout(self) -> FileColumn: ...
+    def layout(self) -> FileColumn:
+        """Return the file's columns, as the children of one struct."""
 
     @abstractmethod
     def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -84,14 +86,16 @@ def arrow_layout(schema: pa.Schema) -> FileColumn:
 
 
 def owned_range(file: DataFile, start: int, length: int) -> range:
-    """Return the byte positions that a split answers for.
+    """Return the bytes whose sections a split reads.
 
     The first split also owns all before it and the last all after it, so that a row group has exactly one owner
     whatever the recorded offsets and size say.
     """
-    first, end, size = next(iter(usable_offsets(file)), 0), start + length, file.file_size_in_bytes
+    end, size = start + length, file.file_size_in_bytes
+    first_offset = next(iter(usable_offsets(file)), 0)
     if size <= 0:
         return EVERY_BYTE
-    if length == 0 or end <= first or start >= size:
+    if length == 0 or end <= first_offset or start >= size:
         return range(0)
-    return range(0 if start <= first else start, EVERY_BYTE.stop if end >= size else end)
+    is_first, is_last = start <= first_offset, end >= size
+    return range(0 if is_first else start, EVERY_BYTE.stop if is_last else end)

@@ -35,6 +35,10 @@ _ROWS_WORTH_A_DICTIONARY = 100_000
 _SHORT_TEXT = 64
 _TEXT_TYPES = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
 _WORST_FIRST_BATCH = 256 * MIB
+_BYTES_AN_INDEX = 3  # a chunk that takes less for each value is made of a small dictionary and indices into it
+_OFFSET_BYTES = 4
+_LARGEST_UNBUFFERED = 4 * MIB
+_ENCRYPTED_MAGIC = b"PARE"
 
 
 class ParquetFileReader(FormatReader):
@@ -46,8 +50,7 @@ class ParquetFileReader(FormatReader):
         else:
             self._footer = FOOTERS.get((request.identity, file.size), self._read_footer)
             owned = self._footer.owned_groups(request.owned)
-        firsts, wanted = self._footer.first_rows, request.positions
-        self.sections = [at for at in owned if max(firsts[at], wanted.start) < min(firsts[at + 1], wanted.stop)]
+        self.sections = [group for group in owned if self._footer.holds_any_of(group, request.positions)]
 
     @property
     def schema_key(self) -> Hashable:
@@ -90,7 +93,8 @@ class ParquetFileReader(FormatReader):
 
     def _prefetch(self, sections: Sequence[int], projection: Projection) -> None:
         if not self.file.is_direct:
-            self.file.prefetch(span(self._footer.chunk(at, leaf)) for at in sections for leaf in projection.leaves)
+            chunks = (self._footer.chunk(group, leaf) for group in sections for leaf in projection.leaves)
+            self.file.prefetch(map(span, chunks))
 
     def _decode(
         self, reader: pq.ParquetReader, run: list[int], projection: Projection, rows: int
@@ -101,30 +105,32 @@ class ParquetFileReader(FormatReader):
         row group. So the first batch assumes the worst, and each later one learns from the one before.
         Rows may widen at any point, so no batch is longer than a row group, unless those are tiny.
         """
-        groups, leaves = [self._footer.groups[index] for index in run], sorted(projection.leaves)
-        largest = max(1, *(group.total_byte_size for group in groups))
-        most = min(max(_FEW_ROWS, *(group.num_rows for group in groups)), BATCH_ROWS)
-        budget, first = batch_bytes(len(leaves)), min(_WORST_FIRST_BATCH // largest, most)
-        if len(run) == 1 and first < rows <= _FEW_ROWS and len(leaves) >= _MANY_COLUMNS:  # where each batch costs much
-            widest = sum(
-                self._footer.chunk(run[0], leaf).total_uncompressed_size for leaf in projection.unbounded_leaves
-            )
-            first = min(_WORST_FIRST_BATCH // max(widest, 1), most)
-        if rows <= first:
-            yield from reader.read_row_groups(run, leaves, self._wants_threads(largest)).to_batches()  # in fewer calls
+        leaves = sorted(projection.leaves)
+        groups = [self._footer.groups[index] for index in run]
+        largest_group = max(1, *(group.total_byte_size for group in groups))
+        most_rows = min(max(_FEW_ROWS, *(group.num_rows for group in groups)), BATCH_ROWS)
+        first_rows = min(_WORST_FIRST_BATCH // largest_group, most_rows)
+        is_short_and_wide = len(run) == 1 and rows <= _FEW_ROWS and len(leaves) >= _MANY_COLUMNS
+        if is_short_and_wide and first_rows < rows:  # each batch costs much here, so a closer bound is worth finding
+            widest_row = self._footer.uncompressed_bytes(run[0], projection.unbounded_leaves)
+            first_rows = min(_WORST_FIRST_BATCH // max(widest_row, 1), most_rows)
+        if rows <= first_rows:  # one batch, in fewer calls
+            yield from reader.read_row_groups(run, leaves, self._wants_threads(largest_group)).to_batches()
             return
+
+        budget = batch_bytes(len(leaves))
         stored_width = 1
-        if largest * len(groups) > budget:
-            chunks = (self._footer.chunk(run[0], leaf) for leaf in leaves)
-            stored_width += sum(chunk.total_uncompressed_size for chunk in chunks) // groups[0].num_rows
-        first = max(min(first, budget // stored_width), 1)
-        for batch in reader.iter_batches(first, run, leaves, self._wants_threads(largest)):
+        if largest_group * len(groups) > budget:
+            stored_width += self._footer.uncompressed_bytes(run[0], leaves) // groups[0].num_rows
+        first_rows = max(min(first_rows, budget // stored_width), 1)
+        for batch in reader.iter_batches(first_rows, run, leaves, self._wants_threads(largest_group)):
             yield batch
-            if (rows := rows - len(batch)) <= 0:
+            rows -= len(batch)
+            if rows <= 0:
                 return
             width = max(_expanded_size(batch) // max(len(batch), 1), stored_width)
-            reader.set_batch_size(min(max(budget // width, 1), most))
-            reader.set_use_threads(self._wants_threads(largest))
+            reader.set_batch_size(min(max(budget // width, 1), most_rows))
+            reader.set_use_threads(self._wants_threads(largest_group))
 
     def _wants_threads(self, group_bytes: int) -> bool:
         """Decoding large columns side by side pays if cores would be idle otherwise."""
@@ -137,7 +143,8 @@ class ParquetFileReader(FormatReader):
         try:
             self._reader = self._open(metadata=None)
         except (OSError, pa.ArrowException):
-            if self.file.read(max(self.file.size - 4, 0), self.file.size) == pa.py_buffer(b"PARE"):
+            magic = self.file.read(max(self.file.size - len(_ENCRYPTED_MAGIC), 0), self.file.size)
+            if magic.to_pybytes() == _ENCRYPTED_MAGIC:
                 raise UnsupportedError(f"Encrypted files are not supported: {self.request.file.file_path}") from None
             raise
         return Footer(self._reader.metadata, self.file.size)
@@ -147,16 +154,20 @@ class ParquetFileReader(FormatReader):
         return self._open(self._footer.metadata)
 
     def _reader_for(self, sections: Sequence[int], projection: Projection) -> pq.ParquetReader:
-        # All or none: beside a dictionary, Arrow reads other strings in a type that needs another copy.
-        texts = [column.leaf for column in projection.top_level_text]
-        is_long = sum(self._footer.groups[index].num_rows for index in sections) >= _ROWS_WORTH_A_DICTIONARY
-        dictionaries = texts if is_long and all(self._is_best_as_dictionary(leaf, sections) for leaf in texts) else None
-        in_nanos = any(
-            self._footer.schema.column(leaf).physical_type == "INT96" for leaf in projection.nanosecond_leaves
-        )
+        """Return the usual reader, or one that is set up for dictionaries or for INT96 times in nanoseconds."""
+        dictionaries = self._dictionary_leaves(sections, projection)
+        columns = map(self._footer.schema.column, projection.nanosecond_leaves)
+        in_nanos = any(column.physical_type == "INT96" for column in columns)
         if dictionaries or in_nanos:
             return self._open(self._footer.metadata, dictionaries, "ns" if in_nanos else "us")
         return self._reader
+
+    def _dictionary_leaves(self, sections: Sequence[int], projection: Projection) -> list[int] | None:
+        """Return all the text columns or none: beside a dictionary, Arrow reads strings in a type that needs a copy."""
+        if sum(self._footer.groups[index].num_rows for index in sections) < _ROWS_WORTH_A_DICTIONARY:
+            return None
+        texts = [column.leaf for column in projection.top_level_text]
+        return texts if all(self._is_best_as_dictionary(leaf, sections) for leaf in texts) else None
 
     def _is_best_as_dictionary(self, leaf: int, sections: Sequence[int]) -> bool:
         """Few distinct strings are quicker to read as a dictionary and expand afterwards, once rows are filtered."""
@@ -164,8 +175,9 @@ class ParquetFileReader(FormatReader):
             if self._footer.groups[index].num_rows < _FEW_ROWS:
                 return False
             chunk = self._footer.chunk(index, leaf)
-            is_small = chunk.physical_type == "BYTE_ARRAY" and chunk.total_uncompressed_size < 3 * chunk.num_values
-            if not is_small or any(encoding.startswith("DELTA") for encoding in chunk.encodings):
+            is_small = chunk.total_uncompressed_size < _BYTES_AN_INDEX * chunk.num_values
+            is_delta = any(encoding.startswith("DELTA") for encoding in chunk.encodings)
+            if chunk.physical_type != "BYTE_ARRAY" or is_delta or not is_small:
                 return False
         return True
 
@@ -179,7 +191,7 @@ class ParquetFileReader(FormatReader):
             read_dictionary=dictionaries,
             binary_type=None if dictionaries else pa.large_binary(),  # asking for a type would undo the dictionary
             list_type=pa.LargeListType,
-            buffer_size=MIB if self.file.is_direct and self.file.size > 4 * MIB else 0,
+            buffer_size=MIB if self.file.is_direct and self.file.size > _LARGEST_UNBUFFERED else 0,
             pre_buffer=False,
             coerce_int96_timestamp_unit=int96_unit,
             page_checksum_verification=True,
@@ -195,7 +207,7 @@ def _expanded_size(batch: pa.RecordBatch) -> int:
             column = batch.column(position)
             lengths = pc.binary_length(column.dictionary)
             if (longest := pc.max(lengths).as_py() or 0) <= _SHORT_TEXT:
-                size += (longest + 4) * len(batch)
+                size += (longest + _OFFSET_BYTES) * len(batch)
             else:
                 size += pc.sum(lengths.take(column.indices), min_count=0).as_py()
     return size

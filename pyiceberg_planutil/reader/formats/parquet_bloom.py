@@ -46,7 +46,7 @@ def groups_that_may_match(
 ) -> set[int]:
     """Drop the row groups that bloom filters rule out. To look a value up takes as long as to read `cost` bytes."""
     asked = {predicate for predicate in leaves(row_filter) if _lists_its_values(predicate)}
-    if _may_match(row_filter, asked):
+    if _may_match(row_filter, absent=asked):  # even if every lookup finds nothing
         return set(groups)
     lookups = [lookup for predicate in asked for lookup in _lookups(footer, groups, predicate, projection, cost)]
     absent: dict[int, set[Predicate]] = {group: set() for group in groups}
@@ -56,32 +56,40 @@ def groups_that_may_match(
 
 
 def _lists_its_values(predicate: Predicate) -> bool:
+    """Tell whether only a predicate's literals pass it."""
     takes_nan = predicate.nan_passes and isinstance(predicate.field_type, FLOAT_TYPES)
     return predicate.op in (Op.EQ, Op.IN) and not predicate.null_passes and not takes_nan
 
 
 def _may_match(row_filter: Filter, absent: set[Predicate]) -> bool:
+    """Tell whether a row may pass a filter, given some of its predicates that no row passes."""
     if isinstance(row_filter, Predicate):
         return row_filter not in absent
-    return (all if isinstance(row_filter, AllOf) else any)(_may_match(part, absent) for part in row_filter.parts)
+    verdicts = (_may_match(part, absent) for part in row_filter.parts)
+    return all(verdicts) if isinstance(row_filter, AllOf) else any(verdicts)
 
 
 def _lookups(
     footer: Footer, groups: Sequence[int], predicate: Predicate, projection: Projection, cost: int
 ) -> list[_Lookup]:
+    """Return a lookup for each row group that has a bloom filter, and is large enough for it to pay."""
     column = next((found for found, _ in projection.leaves.values() if found.field_id == predicate.field_id), None)
+    if column is None:
+        return []
     large = [group for group in groups if footer.groups[group].total_byte_size >= cost * len(predicate.literals)]
-    if column is None or not (filtered := [g for g in large if footer.chunk(g, column.leaf).bloom_filter_offset]):
+    filtered = [group for group in large if footer.chunk(group, column.leaf).bloom_filter_offset]
+    if not filtered:
         return []
     stored = footer.schema.column(column.leaf)
     if not _is_stored_as_compared(stored, column.arrow_type, schema_to_pyarrow(predicate.field_type)):
         return []
     hashes = _hashes(predicate.ordered_literals, stored)
     lower_bounds = row_group_statistics(footer, filtered, projection)[predicate.field_id].lower.to_pylist()
-    return [
-        _Lookup(group, predicate, footer.chunk(group, column.leaf), hashes, _hashes({lower} - {None}, stored))
-        for group, lower in zip(filtered, lower_bounds, strict=True)
-    ]
+    lookups = []
+    for group, lower in zip(filtered, lower_bounds, strict=True):
+        present = [] if lower is None else _hashes([lower], stored)
+        lookups.append(_Lookup(group, predicate, footer.chunk(group, column.leaf), hashes, present))
+    return lookups
 
 
 def _is_stored_as_compared(stored: pq.ColumnSchema, source: pa.DataType, target: pa.DataType) -> bool:
@@ -92,8 +100,12 @@ def _is_stored_as_compared(stored: pq.ColumnSchema, source: pa.DataType, target:
     if types.is_timestamp(source) and types.is_timestamp(target):
         return bool(source.unit == target.unit and stored.physical_type == "INT64")
     if stored.physical_type in _INTEGER_WIDTHS | _FLOAT_FORMATS:
-        return source == target or any(f(source) and f(target) for f in (types.is_signed_integer, types.is_floating))
-    return bool(source == pa.binary(16) if target == pa.uuid() else is_bytes(source) and is_bytes(target))
+        both_integers = types.is_signed_integer(source) and types.is_signed_integer(target)
+        both_floats = types.is_floating(source) and types.is_floating(target)
+        return bool(source == target or both_integers or both_floats)
+    if target == pa.uuid():
+        return bool(source == target.storage_type)
+    return is_bytes(source) and is_bytes(target)
 
 
 def _hashes(values: Iterable[Any], stored: pq.ColumnSchema) -> list[int]:
@@ -104,7 +116,8 @@ def _hashes(values: Iterable[Any], stored: pq.ColumnSchema) -> list[int]:
             if isinstance(value, bytes):
                 encoded.append(value)
             elif float_format := _FLOAT_FORMATS.get(stored.physical_type):
-                encoded += [struct.pack(float_format, number) for number in ((value,) if value else (0.0, -0.0))]
+                equal_numbers = (0.0, -0.0) if value == 0 else (value,)
+                encoded += [struct.pack(float_format, number) for number in equal_numbers]
             elif width := _INTEGER_WIDTHS.get(stored.physical_type):
                 encoded.append(int(value).to_bytes(width, "little", signed=True))
             else:
@@ -113,7 +126,10 @@ def _hashes(values: Iterable[Any], stored: pq.ColumnSchema) -> list[int]:
 
 
 def _finding_nothing(file: OpenFile, lookups: Sequence[_Lookup]) -> list[_Lookup]:
-    """From an object store, all headers are fetched together, and then all blocks."""
+    """Return the lookups whose values are all absent.
+
+    From an object store, all headers are fetched together, and then all blocks.
+    """
     starts = [lookup.chunk.bloom_filter_offset for lookup in lookups]
     inside = [(lookup, start) for lookup, start in zip(lookups, starts, strict=True) if 0 < start < file.size]
     if not file.is_direct:
@@ -125,11 +141,10 @@ def _finding_nothing(file: OpenFile, lookups: Sequence[_Lookup]) -> list[_Lookup
     def holds_any(blocks: range, hashes: list[int]) -> bool:
         return any(_may_hold(file, _block_for(blocks, hashed), hashed) for hashed in hashes)
 
-    return [
-        lookup
-        for lookup, blocks in bitsets
-        if not holds_any(blocks, lookup.hashes) and (not lookup.present or holds_any(blocks, lookup.present))
-    ]
+    def is_trusted(lookup: _Lookup, blocks: range) -> bool:
+        return not lookup.present or holds_any(blocks, lookup.present)
+
+    return [lookup for lookup, blocks in bitsets if not holds_any(blocks, lookup.hashes) and is_trusted(lookup, blocks)]
 
 
 def _blocks(file: OpenFile, chunk: pq.ColumnChunkMetaData) -> range | None:
@@ -137,15 +152,19 @@ def _blocks(file: OpenFile, chunk: pq.ColumnChunkMetaData) -> range | None:
     offset = chunk.bloom_filter_offset
     if not (header := _HEADER.match(file.read(offset, offset + _LONGEST_HEADER).to_pybytes())):
         return None
-    zigzag = sum((byte & 0x7F) << 7 * index for index, byte in enumerate(header[1]))
+    zigzag = sum((byte & 0x7F) << (7 * index) for index, byte in enumerate(header[1]))
+    size, is_negative = divmod(zigzag, 2)
     start = offset + header.end()
-    end = start + zigzag // 2
-    is_whole = zigzag % (2 * _BLOCK.size) == 0 and end < file.size and chunk.bloom_filter_length in (None, end - offset)
-    return range(start, end, _BLOCK.size) if is_whole else None
+    end = start + size
+    is_whole_blocks = not is_negative and size % _BLOCK.size == 0
+    agrees_with_footer = chunk.bloom_filter_length in (None, end - offset)
+    return range(start, end, _BLOCK.size) if is_whole_blocks and agrees_with_footer and end < file.size else None
 
 
 def _block_for(blocks: range, hashed: int) -> int:
-    return blocks[(hashed >> 32) * len(blocks) >> 32]
+    """Return where a hash's block starts. Its upper 32 bits, as a fraction, choose the block."""
+    upper_bits = hashed >> 32
+    return blocks[(upper_bits * len(blocks)) >> 32]
 
 
 def _spans(blocks: range, hashes: list[int]) -> list[tuple[int, int]]:
@@ -156,8 +175,8 @@ def _spans(blocks: range, hashes: list[int]) -> list[tuple[int, int]]:
 
 
 def _may_hold(file: OpenFile, block: int, hashed: int) -> bool:
-    """Each value sets one bit in every word of its block, so a block of which only some words are empty is damaged."""
+    """Tell whether a block has all the bits of a hash, or is damaged."""
     words = _BLOCK.unpack(file.read(block, block + _BLOCK.size))
-    if any(words) and not all(words):
-        return True
-    return all(word >> ((hashed * salt & 0xFFFFFFFF) >> 27) & 1 for word, salt in zip(words, _SALTS, strict=True))
+    is_damaged = any(words) and not all(words)  # each value sets one bit in every word of its block
+    bits = (((hashed * salt) & 0xFFFFFFFF) >> 27 for salt in _SALTS)
+    return is_damaged or all(word & (1 << bit) for word, bit in zip(words, bits, strict=True))

@@ -1,19 +1,25 @@
 """The footer of a Parquet file."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from itertools import accumulate
+from operator import itemgetter
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pyiceberg_planutil._compat.python import cached_property
 
+_MEMORY_A_STORED_BYTE = 8
+
 
 class Footer:
+    """A parsed footer, with accessors that raise where PyArrow's own would abort the process."""
+
     def __init__(self, metadata: pq.FileMetaData, file_size: int) -> None:
         self.metadata = metadata
         self.schema = pq.ParquetSchema(metadata)  # `metadata.schema` would leave a cycle for the collector
-        self.memory = 8 * metadata.serialized_size
+        self.memory = _MEMORY_A_STORED_BYTE * metadata.serialized_size
         self.groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         self.first_rows = [0, *accumulate(group.num_rows for group in self.groups)]
         self._file_size = file_size
@@ -30,16 +36,30 @@ class Footer:
             raise ValueError(f"its column {column.path} is {column.physical_type}, but a chunk of it is not")
         return chunk.statistics
 
+    def uncompressed_bytes(self, group: int, leaves: Iterable[int]) -> int:
+        return sum(self.chunk(group, leaf).total_uncompressed_size for leaf in leaves)
+
+    def holds_any_of(self, group: int, positions: range) -> bool:
+        return bool(max(self.first_rows[group], positions.start) < min(self.first_rows[group + 1], positions.stop))
+
     def owned_groups(self, owned: range) -> list[int]:
         """Return the row groups whose midpoints lie in a range of bytes."""
-        start, stop = (bisect_left(self._midpoints, (bound, 0)) for bound in (owned.start, owned.stop))
-        return sorted(index for _, index in self._midpoints[start:stop])
+        start = bisect_left(self._midpoints, owned.start, key=itemgetter(0))
+        stop = bisect_left(self._midpoints, owned.stop, key=itemgetter(0))
+        return sorted(group for _, group in self._midpoints[start:stop])
 
     @cached_property
     def _midpoints(self) -> list[tuple[int, int]]:
-        last = self.metadata.num_columns - 1
-        filled = (index for index, group in enumerate(self.groups) if group.num_rows)
-        return sorted(((span(self.chunk(at, 0))[0] + span(self.chunk(at, last))[1]) // 2, at) for at in filled)
+        """The midpoint and number of each row group that has rows, in the file's order."""
+        return sorted((self._midpoint(group), group) for group in self._groups_with_rows())
+
+    def _midpoint(self, group: int) -> int:
+        start, _ = span(self.chunk(group, 0))
+        _, end = span(self.chunk(group, self.metadata.num_columns - 1))
+        return (start + end) // 2
+
+    def _groups_with_rows(self) -> list[int]:
+        return [index for index, group in enumerate(self.groups) if group.num_rows]
 
     def _vet(self) -> None:
         """Raise if any column chunk's metadata is damaged. PyArrow's own accessor would abort the process.
@@ -49,9 +69,8 @@ class Footer:
         reader, file = pq.ParquetReader(), pa.PythonFile(_NoData(self._file_size), mode="r")
         reader.open(file, metadata=self.metadata, pre_buffer=True)
         file.close()
-        filled = [index for index, group in enumerate(self.groups) if group.num_rows]
         try:
-            next(reader.iter_batches(1, filled, use_threads=False), None)
+            next(reader.iter_batches(1, self._groups_with_rows(), use_threads=False), None)
         except (OSError, pa.ArrowInvalid) as error:
             if "closed Python file" not in str(error):
                 raise
@@ -60,11 +79,14 @@ class Footer:
 
 def span(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
     """Return the bytes of a column chunk, from its first page. Writers give 0 for a page that is not there."""
-    start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset or 2**62)
+    pages = [offset for offset in (chunk.dictionary_page_offset, chunk.data_page_offset) if offset]
+    start = min(pages, default=0)
     return start, start + chunk.total_compressed_size
 
 
 class _NoData:
+    """A file that has a size and cannot be read."""
+
     closed = False
 
     def __init__(self, size: int) -> None:

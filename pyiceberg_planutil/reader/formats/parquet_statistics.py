@@ -26,16 +26,15 @@ def row_group_statistics(footer: Footer, groups: Sequence[int], projection: Proj
 
 def _statistics(footer: Footer, groups: Sequence[int], column: FileColumn, wanted: IcebergType) -> Statistics:
     recorded = [footer.statistics(group, column.leaf) for group in groups]
-    bounds = [(s.min_raw, s.max_raw) if s is not None and s.has_min_max else (None, None) for s in recorded]
-    lower, upper = (_ordered([pair[side] for pair in bounds], column.arrow_type, wanted) for side in (0, 1))
-    nulls = [s.null_count if s is not None and s.has_null_count else None for s in recorded]
+    bounded = [each if each is not None and each.has_min_max else None for each in recorded]
+    null_counts = [each.null_count if each is not None and each.has_null_count else None for each in recorded]
+    row_counts = [footer.groups[group].num_rows for group in groups]
+    may_have_values = [nulls != rows for nulls, rows in zip(null_counts, row_counts, strict=True)]
     return Statistics(
-        lower,
-        upper,
-        may_have_values=pa.array(
-            [n != footer.groups[group].num_rows for n, group in zip(nulls, groups, strict=True)], pa.bool_()
-        ),
-        may_have_nulls=pa.array([n != 0 for n in nulls], pa.bool_()),
+        lower=_ordered([None if each is None else each.min_raw for each in bounded], column.arrow_type, wanted),
+        upper=_ordered([None if each is None else each.max_raw for each in bounded], column.arrow_type, wanted),
+        may_have_values=pa.array(may_have_values, pa.bool_()),
+        may_have_nulls=pa.array([nulls != 0 for nulls in null_counts], pa.bool_()),
         may_have_nans=pa.repeat(True, len(groups)),
     ).without_impossible_bounds()
 
@@ -43,18 +42,19 @@ def _statistics(footer: Footer, groups: Sequence[int], column: FileColumn, wante
 def _ordered(physical: list[Any], file_type: pa.DataType, wanted: IcebergType) -> pa.Array:
     """Put bounds through the conversion that the rows go through, which keeps their order."""
     arrow_type = ordered_type(wanted)
+    unknown = pa.nulls(len(physical), arrow_type)
     if arrow_type == pa.binary():
-        if not all(isinstance(bound, bytes | None) for bound in physical) or (
-            isinstance(wanted, UUIDType) and "string" in str(file_type)
-        ):
-            return pa.nulls(len(physical), arrow_type)
+        is_uuid_as_text = isinstance(wanted, UUIDType) and "string" in str(file_type)
+        if is_uuid_as_text or not all(isinstance(bound, bytes | None) for bound in physical):
+            return unknown
         return pa.array(physical, arrow_type)  # a shortened bound need not be valid text
     if pa.types.is_decimal(file_type) and file_type.scale == getattr(wanted, "scale", None):
         return pa.array([unscaled(value) if isinstance(value, bytes) else value for value in physical], arrow_type)
     is_plain_number = pa.types.is_signed_integer(file_type) or file_type in (pa.bool_(), pa.float32(), pa.float64())
-    if not (is_plain_number or pa.types.is_temporal(file_type)) or pa.types.is_date64(file_type):
-        return pa.nulls(len(physical), arrow_type)
+    is_plain_time = pa.types.is_temporal(file_type) and not pa.types.is_date64(file_type)
+    if not is_plain_number and not is_plain_time:
+        return unknown
     try:
         return ordered_array(cast_primitive(pa.array(physical, file_type), schema_to_pyarrow(wanted)), wanted)
     except ValueError:  # the rows will say what is wrong, if any of them is read
-        return pa.nulls(len(physical), arrow_type)
+        return unknown
