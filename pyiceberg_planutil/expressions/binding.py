@@ -1,4 +1,4 @@
-"""Between pyiceberg's expressions and filters.
+"""Turning pyiceberg's expressions into filters, and back.
 
 A literal keeps its exact value, and null passes no comparison, however it is negated. NaN compares as in IEEE 754.
 pyiceberg's own `bind` rounds and folds literals, so it is not used.
@@ -53,54 +53,82 @@ def parse(row_filter: str | BooleanExpression) -> BooleanExpression:
 
 def bind(expression: BooleanExpression, schema: Schema, case_sensitive: bool = True) -> Filter:
     """Resolve an expression's columns and literals against a schema."""
-    columns = {} if isinstance(expression, ex.AlwaysTrue) else columns_of(schema.fields)
-    find_field = FieldFinder(schema, case_sensitive)
-
-    def visit(node: BooleanExpression, negated: bool) -> Filter:
-        while isinstance(node, ex.Not):
-            node, negated = node.child, not negated
-        if isinstance(node, ex.And | ex.Or):
-            join = all_of if isinstance(node, ex.And) != negated else any_of
-            return join(visit(part, negated) for part in operands(node, type(node)))
-        if isinstance(node, ex.AlwaysTrue | ex.AlwaysFalse):
-            return EVERYTHING if isinstance(node, ex.AlwaysTrue) != negated else NOTHING
-        if not isinstance(node, ex.UnboundPredicate) or not isinstance(node.term, ex.Reference):
-            raise TypeError(f"row_filter must be a string or an unbound pyiceberg expression: {node!r}")
-        if node.term.name in _METADATA_NAMES and node.term.name not in schema.column_names:
-            raise ValueError(
-                f"A scan's filter cannot use the metadata column {node.term.name}: select it, and filter the result"
-            )
-        field = find_field(node.term.name)
-        if field.field_id not in columns:
-            raise ValueError(f"A filter cannot look inside a list or a map: {node.term.name}")
-        if isinstance(node, ex.IsNull | ex.NotNull):
-            nulls = is_null(field) if columns[field.field_id].can_be_null else NOTHING
-            return nulls if isinstance(node, ex.IsNull) != negated else ~nulls
-        return negate(_predicate(node, field)) if negated else _predicate(node, field)
-
+    if isinstance(expression, ex.AlwaysTrue):
+        return EVERYTHING
     try:
-        return visit(expression, False)
+        return _Binder(schema, case_sensitive).bind(expression, negated=False)
     except RecursionError:
         raise LimitExceededError("The filter alternates AND, OR and NOT too deeply for Python's stack") from None
 
 
+class _Binder:
+    """Pushes each NOT down into the predicates, by De Morgan's laws."""
+
+    def __init__(self, schema: Schema, case_sensitive: bool) -> None:
+        self._schema = schema
+        self._columns = columns_of(schema.fields)
+        self._find_field = FieldFinder(schema, case_sensitive)
+
+    def bind(self, node: BooleanExpression, negated: bool) -> Filter:
+        while isinstance(node, ex.Not):
+            node, negated = node.child, not negated
+        if isinstance(node, ex.And):
+            parts = (self.bind(part, negated) for part in operands(node, ex.And))
+            return any_of(parts) if negated else all_of(parts)
+        if isinstance(node, ex.Or):
+            parts = (self.bind(part, negated) for part in operands(node, ex.Or))
+            return all_of(parts) if negated else any_of(parts)
+        if isinstance(node, ex.AlwaysTrue | ex.AlwaysFalse):
+            constant = EVERYTHING if isinstance(node, ex.AlwaysTrue) else NOTHING
+            return ~constant if negated else constant
+        if not isinstance(node, ex.UnboundPredicate) or not isinstance(node.term, ex.Reference):
+            raise TypeError(f"row_filter must be a string or an unbound pyiceberg expression: {node!r}")
+        field = self._field(node.term.name)
+        if isinstance(node, ex.IsNull | ex.NotNull):
+            nulls = is_null(field) if self._columns[field.field_id].can_be_null else NOTHING
+            passing = nulls if isinstance(node, ex.IsNull) else ~nulls
+            return ~passing if negated else passing
+        predicate = _predicate(node, field)
+        return negate(predicate) if negated else predicate
+
+    def _field(self, name: str) -> NestedField:
+        if name in _METADATA_NAMES and name not in self._schema.column_names:
+            raise ValueError(f"A scan's filter cannot use the metadata column {name}: select it, and filter the result")
+        field = self._find_field(name)
+        if field.field_id not in self._columns:
+            raise ValueError(f"A filter cannot look inside a list or a map: {name}")
+        return field
+
+
 def unbind(row_filter: Filter, schema: Schema) -> BooleanExpression:
     """Return an expression that means what a filter means. It has no NOT, and literals that its columns can hold."""
-    if not isinstance(row_filter, Predicate):
-        parts = (unbind(part, schema) for part in row_filter.parts)
-        true, false = ex.AlwaysTrue(), ex.AlwaysFalse()
-        return ex.And(true, true, *parts) if isinstance(row_filter, AllOf) else ex.Or(false, false, *parts)
-    term = ex.Reference(schema.find_column_name(row_filter.field_id) or "")
-    op, kind = row_filter.op, row_filter.field_type
-    literals = [to_literal(value, kind) for value in row_filter.literals]
-    values: BooleanExpression
-    if op in (Op.ANY, Op.NONE):
-        values = ex.NotNull(term=term) if op is Op.ANY else ex.AlwaysFalse()
+    if isinstance(row_filter, Predicate):
+        return _unbind_predicate(row_filter, schema)
+    parts = (unbind(part, schema) for part in row_filter.parts)
+    # `And` and `Or` need two operands, and drop those that decide nothing.
+    if isinstance(row_filter, AllOf):
+        return ex.And(ex.AlwaysTrue(), ex.AlwaysTrue(), *parts)
+    return ex.Or(ex.AlwaysFalse(), ex.AlwaysFalse(), *parts)
+
+
+def _unbind_predicate(predicate: Predicate, schema: Schema) -> BooleanExpression:
+    term = ex.Reference(schema.find_column_name(predicate.field_id) or "")
+    op, kind = predicate.op, predicate.field_type
+    literals = [to_literal(value, kind) for value in predicate.literals]
+    expression: BooleanExpression
+    if op is Op.ANY:
+        expression = ex.NotNull(term=term)
+    elif op is Op.NONE:
+        expression = ex.AlwaysFalse()
     else:
-        values = _EXPRESSIONS[op](term, literals if op in (Op.IN, Op.NOT_IN) else literals[0])
-    if isinstance(kind, FLOAT_TYPES) and row_filter.nan_passes != (op in (Op.ANY, Op.NE, Op.NOT_IN)):
-        values = values | ex.IsNaN(term=term) if row_filter.nan_passes else values & ex.NotNaN(term=term)
-    return values | ex.IsNull(term=term) if row_filter.null_passes else values
+        expression = _EXPRESSIONS[op](term, literals if op in (Op.IN, Op.NOT_IN) else literals[0])
+    if isinstance(kind, FLOAT_TYPES):
+        passes_nan_already = op in (Op.ANY, Op.NE, Op.NOT_IN)
+        if predicate.nan_passes and not passes_nan_already:
+            expression |= ex.IsNaN(term=term)
+        elif passes_nan_already and not predicate.nan_passes:
+            expression &= ex.NotNaN(term=term)
+    return expression | ex.IsNull(term=term) if predicate.null_passes else expression
 
 
 def operands(expression: BooleanExpression, junction: type[ex.And | ex.Or]) -> Iterator[BooleanExpression]:
@@ -136,18 +164,29 @@ def compare(field: NestedField, op: Op, literals: Iterable[Literal[Any]]) -> Pre
     pairs = [neighbours(literal, field) for literal in literals]
     values = tuple(sorted({below for below, above in pairs if below is not None and below == above}))
     if op in (Op.EQ, Op.IN):
-        op = Op.IN if len(values) > 1 else Op.EQ if values else Op.NONE
+        op = {0: Op.NONE, 1: Op.EQ}.get(len(values), Op.IN)
     elif not values:
-        is_less = op in (Op.LT, Op.LE)
-        inside, outside = pairs[0] if is_less else pairs[0][::-1]
-        if inside is None or outside is None:
-            op = Op.NONE if inside is None else Op.ANY
-        else:
-            op, values = Op.LE if is_less else Op.GE, (inside,)
+        op, values = _nearest_range(op, *pairs[0])
     return Predicate(field.field_id, field.field_type, op, values)
+
+
+def _nearest_range(op: Op, below: Any, above: Any) -> tuple[Op, tuple[Any, ...]]:
+    """Restate a comparison with a literal that its column cannot hold, by the values just below and above that."""
+    is_less = op in (Op.LT, Op.LE)
+    passing, failing = (below, above) if is_less else (above, below)
+    if passing is None:
+        return Op.NONE, ()
+    if failing is None:
+        return Op.ANY, ()
+    return (Op.LE if is_less else Op.GE), (passing,)
+
+
+def literals_of(node: Any) -> Iterable[Literal[Any]]:
+    """Return the literals of one of pyiceberg's comparisons."""
+    return node.literals if isinstance(node, ex.SetPredicate) else [node.literal]
 
 
 def _predicate(node: Any, field: NestedField) -> Predicate:
     if isinstance(node, ex.IsNaN | ex.NotNaN):
         return is_nan(field) if isinstance(node, ex.IsNaN) else negate(is_nan(field))
-    return compare(field, OPERATORS[type(node)], node.literals if isinstance(node, ex.SetPredicate) else [node.literal])
+    return compare(field, OPERATORS[type(node)], literals_of(node))

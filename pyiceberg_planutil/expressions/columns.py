@@ -12,6 +12,8 @@ from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructT
 
 from pyiceberg_planutil._compat.python import cached_property
 
+_NAMES_SHOWN = 10
+
 
 class ColumnFacts(NamedTuple):
     """A column that filters, partition fields and equality deletes can refer to: one outside lists and maps."""
@@ -36,29 +38,29 @@ class FieldFinder:
         if not self._case_sensitive and len(alike) <= 1:
             with suppress(ValueError):
                 return self._schema.find_field(name, case_sensitive=False)
-        nearest = alike or [
-            self._by_folded_name[n][0] for n in get_close_matches(name.lower(), self._by_folded_name, n=1)
-        ]
-        hint = (
-            f"Did you mean {' or '.join(map(repr, nearest))}?"
-            if nearest
-            else f"The first are {self._schema.column_names[:10]}"
-        )
-        raise ValueError(f"Could not find the column {name!r}. {hint}")
+        raise ValueError(f"Could not find the column {name!r}. {self._hint(name)}")
+
+    def _hint(self, name: str) -> str:
+        by_folded_name = self._by_folded_name
+        if nearest := get_close_matches(name.lower(), by_folded_name, n=1):
+            return f"Did you mean {' or '.join(map(repr, by_folded_name[nearest[0]]))}?"
+        return f"The first are {self._schema.column_names[:_NAMES_SHOWN]}"
 
     @cached_property
     def _by_folded_name(self) -> dict[str, list[str]]:
         return map_reduce(self._schema.column_names, str.lower)
 
 
-def columns_of(fields: Iterable[NestedField], parent: tuple[int, bool] | None = None) -> dict[int, ColumnFacts]:
-    parent_id, parent_can_be_null = parent or (None, False)
+def columns_of(
+    fields: Iterable[NestedField], parent_id: int | None = None, parent_can_be_null: bool = False
+) -> dict[int, ColumnFacts]:
+    """Describe some fields, and the fields of the structs among them at any depth, by field id."""
     columns = {}
     for field in fields:
         can_be_null = parent_can_be_null or field.optional
         columns[field.field_id] = ColumnFacts(field.field_type, parent_id, can_be_null, field.initial_default)
         if isinstance(field.field_type, StructType):
-            columns |= columns_of(field.field_type.fields, (field.field_id, can_be_null))
+            columns |= columns_of(field.field_type.fields, field.field_id, can_be_null)
     return columns
 
 
@@ -67,8 +69,8 @@ def known_columns(schema: Schema, metadata: TableMetadata) -> dict[int, ColumnFa
     columns = columns_of(schema.fields)
     for other in reversed(metadata.schemas):
         if other is not schema:
-            unsettled = (f for f in other.fields if f.field_id not in columns or isinstance(f.field_type, StructType))
-            columns = columns_of(unsettled) | columns
+            may_add = (field for field in other.fields if field.field_id not in columns or field.field_type.is_struct)
+            columns = columns_of(may_add) | columns
     return columns
 
 
@@ -82,7 +84,8 @@ def promoted(schema: Schema, current: Schema) -> Schema:
             kind = StructType(*map(promote, kind.fields))
         elif now is not None and not isinstance(kind, ListType | MapType) and now.field_type != kind:
             return now.model_copy(update={"name": field.name})
-        return field.model_copy(update={"field_type": kind, "required": bool(now and now.required and field.required)})
+        is_still_required = field.required and now is not None and now.required
+        return field.model_copy(update={"field_type": kind, "required": is_still_required})
 
     return Schema(*map(promote, schema.fields))
 

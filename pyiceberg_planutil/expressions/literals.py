@@ -1,4 +1,4 @@
-"""Literals, as people type them and as Python has them, beside the values that a column can hold."""
+"""Reading a filter's literals, in the forms that people type, as values of their column's type."""
 
 import math
 import re
@@ -18,14 +18,15 @@ from pyiceberg_planutil.expressions.values import FLOAT_TYPES, NANOSECOND_TYPES,
 _DAY = 86_400
 _EPOCH = date(1970, 1, 1)
 _MICROS = 10**6
+_NANOS = 10**9
+_LONGEST_SHOWN = 100
 _LARGEST_EXPONENT = 400  # beyond every type
 
 _ZONED = (types.TimestamptzType, types.TimestamptzNanoType)
 _CLOCK = r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,18}))?)?"
-_MOMENT = re.compile(
-    rf"(\d{{4}}([-/])\d\d?\2\d\d?|\d{{8}})(?:(?:T| +)(?P<clock>{_CLOCK}))? *(?P<zone>Z|UTC|[+-]\d\d(?::?[0-5]\d)?)?",
-    re.IGNORECASE,
-)
+_DATE = r"(?P<year>\d{4})(?:(?P<mark>[-/])(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?)|(?P<month_and_day>\d{4}))"
+_ZONE = r"Z|UTC|(?P<sign>[+-])(?P<zone_hours>\d\d)(?::?(?P<zone_minutes>[0-5]\d))?"
+_MOMENT = re.compile(rf"{_DATE}(?:(?:T| +)(?P<clock>{_CLOCK}))? *(?P<zone>{_ZONE})?", re.IGNORECASE)
 _FORMS: dict[type | tuple[type, ...], str] = {
     types.BooleanType: "true or false",
     (types.IntegerType, types.LongType, types.DecimalType, *FLOAT_TYPES): "a number, such as 12 or 1.5",
@@ -60,16 +61,24 @@ def neighbours(literal: lit.Literal[Any], field: NestedField) -> tuple[Any, Any]
 def to_literal(value: Any, kind: IcebergType) -> lit.Literal[Any]:
     """Return the literal that stands for a column's value, in Iceberg's JSON form wherever that has one."""
     if isinstance(kind, (types.DateType, *TIMESTAMP_TYPES)):
-        is_date = isinstance(kind, types.DateType)
-        text = str(np.datetime64(value, "D" if is_date else "ns" if isinstance(kind, NANOSECOND_TYPES) else "us"))
-        if re.match(r"(?!0000)\d{4}-", text):
-            return lit.StringLiteral(re.sub(r"\.0+$", "", text) + "+00:00" * isinstance(kind, _ZONED))
-        return lit.DateLiteral(value) if is_date else lit.TimestampLiteral(value)
+        return _moment_literal(value, kind)
     if isinstance(kind, types.TimeType):
         return lit.StringLiteral(str(np.datetime64(value, "us")).partition("T")[2].removesuffix(".000000"))
     if isinstance(kind, types.UUIDType):
         return lit.StringLiteral(str(UUID(bytes=value)))
     return lit.literal(value)
+
+
+def _moment_literal(value: int, kind: IcebergType) -> lit.Literal[Any]:
+    """Return a date or a timestamp as ISO text, or as a number if it lies outside the years 1 to 9999."""
+    if isinstance(kind, types.DateType):
+        text = str(np.datetime64(value, "D"))
+    else:
+        text = str(np.datetime64(value, "ns" if isinstance(kind, NANOSECOND_TYPES) else "us"))
+    if not re.match(r"(?!0000)\d{4}-", text):
+        return lit.DateLiteral(value) if isinstance(kind, types.DateType) else lit.TimestampLiteral(value)
+    text = re.sub(r"\.0+$", "", text)
+    return lit.StringLiteral(f"{text}+00:00" if isinstance(kind, _ZONED) else text)
 
 
 def _neighbours(literal: lit.Literal[Any], kind: IcebergType) -> tuple[Any, Any]:
@@ -78,20 +87,18 @@ def _neighbours(literal: lit.Literal[Any], kind: IcebergType) -> tuple[Any, Any]
             number = _number(literal)
             return _whole(number if isinstance(number, int) else _fraction(number), kind.min, kind.max)
         case types.DecimalType():
-            # A Python float stands for the digits that were typed for it.
-            scaled, most = _fraction(Decimal(str(_number(literal)))) * 10**kind.scale, 10**kind.precision - 1
-            below, above = (n if n is None else Decimal(f"{n}e{-kind.scale}") for n in _whole(scaled, -most, most))
-            return below, above
+            return _decimals(_number(literal), kind)
         case types.FloatType() | types.DoubleType():
             return _floats(_number(literal), np.float32 if isinstance(kind, types.FloatType) else np.float64)
         case types.DateType():
             return _whole(_seconds(literal, zoned=False) / _DAY, types.IntegerType.min, types.IntegerType.max)
         case types.TimeType():
-            is_time = isinstance(literal, lit.TimeLiteral)
-            return _whole(literal.value if is_time else _clock(_text(literal)) * _MICROS, 0, _DAY * _MICROS - 1)
+            micros = literal.value if isinstance(literal, lit.TimeLiteral) else _clock(_text(literal)) * _MICROS
+            return _whole(micros, 0, _DAY * _MICROS - 1)
         case _ if isinstance(kind, TIMESTAMP_TYPES):
-            ticks = _seconds(literal, isinstance(kind, _ZONED)) * 10 ** (9 if isinstance(kind, NANOSECOND_TYPES) else 6)
-            return _whole(ticks, types.LongType.min + 1, types.LongType.max)
+            ticks_a_second = _NANOS if isinstance(kind, NANOSECOND_TYPES) else _MICROS
+            ticks = _seconds(literal, zoned=isinstance(kind, _ZONED)) * ticks_a_second
+            return _whole(ticks, types.LongType.min + 1, types.LongType.max)  # NumPy takes the least for "not a time"
     value = _verbatim(literal, kind)
     return value, value
 
@@ -104,7 +111,7 @@ def _verbatim(literal: lit.Literal[Any], kind: IcebergType) -> Any:
         case types.BooleanType(), str() as text if text.strip().lower() in ("true", "false"):
             return text.strip().lower() == "true"
         case types.StringType(), str() as text:
-            return text.encode().decode()  # which refuses half a character
+            return text.encode().decode()  # this raises for a lone surrogate
         case types.UUIDType(), str() | bytes() as value:
             return (UUID(value.strip()) if isinstance(value, str) else UUID(bytes=value)).bytes
         case types.BinaryType() | types.FixedType(), str() as text:
@@ -132,20 +139,36 @@ def _fraction(number: float | Decimal) -> Fraction:
 
 
 def _whole(number: int | Fraction, least: int, most: int) -> tuple[int | None, int | None]:
+    """Return a number's neighbours among the integers from `least` to `most`."""
     if least <= number <= most:
         return math.floor(number), math.ceil(number)
     return (None, least) if number < least else (most, None)
 
 
+def _decimals(number: int | float | Decimal, kind: types.DecimalType) -> tuple[Decimal | None, Decimal | None]:
+    """Return a number's neighbours in a decimal type. A Python float stands for the digits that were typed for it."""
+    unscaled = _fraction(Decimal(str(number))) * 10**kind.scale
+    most = 10**kind.precision - 1
+
+    def scaled(whole: int | None) -> Decimal | None:
+        return None if whole is None else Decimal(f"{whole}e{-kind.scale}")
+
+    below, above = _whole(unscaled, -most, most)
+    return scaled(below), scaled(above)
+
+
 def _floats(number: int | float | Decimal, precision: type[np.floating[Any]]) -> tuple[float | None, float | None]:
-    """As in SQL, a number with a fraction stands for the nearest double."""
+    """Return a number's neighbours among floats. As in SQL, one with a fraction stands for the nearest double."""
     exact = number if isinstance(number, int) else float(number)
-    if exact != exact:
+    if isinstance(exact, float) and math.isnan(exact):
         return None, None
     with np.errstate(over="ignore", under="ignore"):
-        near = precision(float(Decimal(exact)))
-        lower, upper = (float(np.nextafter(near, precision(end))) for end in (-math.inf, math.inf))
-    return lower if float(near) > exact else float(near), upper if float(near) < exact else float(near)
+        nearest = precision(float(Decimal(exact)))  # through Decimal, a huge integer becomes infinity and no error
+        if float(nearest) > exact:
+            return float(np.nextafter(nearest, precision(-math.inf))), float(nearest)
+        if float(nearest) < exact:
+            return float(nearest), float(np.nextafter(nearest, precision(math.inf)))
+    return float(nearest), float(nearest)
 
 
 def _seconds(literal: lit.Literal[Any], zoned: bool) -> Fraction:
@@ -154,20 +177,26 @@ def _seconds(literal: lit.Literal[Any], zoned: bool) -> Fraction:
         return Fraction(literal.value, _MICROS)
     if isinstance(literal, lit.DateLiteral) and not zoned:
         return Fraction(literal.value * _DAY)
-    if not (found := _MOMENT.fullmatch(_text(literal))) or bool(found["zone"]) != zoned:
+    found = _MOMENT.fullmatch(_text(literal))
+    if not found or bool(found["zone"]) != zoned:
         raise ValueError
-    day = found[1].split(found[2]) if found[2] else (found[1][:4], found[1][4:6], found[1][6:])
-    seconds = (date(*map(int, day)) - _EPOCH).days * _DAY + _clock(found["clock"] or "0:00")
-    if not zoned or (zone := found["zone"])[0] not in "+-":
-        return seconds
-    return seconds - int(f"{zone[0]}1") * _clock(f"{zone[1:3]}:{zone[3:].lstrip(':') or '00'}")
+    month = found["month"] or found["month_and_day"][:2]
+    day = found["day"] or found["month_and_day"][2:]
+    days = (date(int(found["year"]), int(month), int(day)) - _EPOCH).days
+    local_seconds = days * _DAY + _clock(found["clock"] or "0:00")
+    if not found["sign"]:
+        return local_seconds
+    offset = _clock(f"{found['zone_hours']}:{found['zone_minutes'] or '00'}")
+    return local_seconds - offset if found["sign"] == "+" else local_seconds + offset
 
 
 def _clock(text: str) -> Fraction:
+    """Return the seconds since midnight."""
     if not (found := re.fullmatch(_CLOCK, text)):
         raise ValueError
-    clock = time(int(found[1]), int(found[2]), int(found[3] or 0))
-    return clock.hour * 3600 + clock.minute * 60 + clock.second + Fraction(f"0.{found[4] or 0}")
+    hour, minute, second, fraction = found.groups(default="0")
+    clock = time(int(hour), int(minute), int(second))  # this checks their ranges
+    return clock.hour * 3600 + clock.minute * 60 + clock.second + Fraction(f"0.{fraction}")
 
 
 def _text(literal: lit.Literal[Any]) -> str:
@@ -179,4 +208,5 @@ def _text(literal: lit.Literal[Any]) -> str:
 def _shown(literal: lit.Literal[Any]) -> str:
     if isinstance(literal, lit.DateLiteral | lit.TimeLiteral | lit.TimestampLiteral):
         return f"a {type(literal).__name__.removesuffix('Literal').lower()}"
-    return (repr(literal.value) if isinstance(literal.value, str | bytes) else str(literal.value))[:100]
+    text = repr(literal.value) if isinstance(literal.value, str | bytes) else str(literal.value)
+    return text[:_LONGEST_SHOWN]

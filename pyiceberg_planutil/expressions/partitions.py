@@ -11,10 +11,10 @@ from pyiceberg.types import IcebergType, IntegerType, LongType
 from pyiceberg.utils.decimal import decimal_to_unscaled, unscaled_to_decimal
 
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, AllOf, Filter, Op, Predicate, all_of, any_of
+from pyiceberg_planutil.expressions.values import MOST_DIGITS
 
 _BITS: dict[IcebergType, tuple[int, ...]] = {IntegerType(): (32,), LongType(): (32, 64)}
 """The sizes in which a column's values may have been written: a long may have been promoted from an int."""
-_MOST_DIGITS = 38
 
 
 def on_partitions(row_filter: Filter, spec: PartitionSpec) -> Filter:
@@ -104,4 +104,4 @@ def _is_out_of_range(truncated: Any, field_type: IcebergType) -> bool:
     """Tell whether truncation left the type's range, where writers disagree on the result."""
     if isinstance(field_type, IntegerType | LongType):
         return bool(truncated < field_type.min)
-    return isinstance(truncated, Decimal) and abs(decimal_to_unscaled(truncated)) >= 10**_MOST_DIGITS
+    return isinstance(truncated, Decimal) and abs(decimal_to_unscaled(truncated)) >= 10**MOST_DIGITS

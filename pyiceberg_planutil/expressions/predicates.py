@@ -86,18 +86,27 @@ NOTHING = AnyOf(())
 def all_of(parts: Iterable[Filter]) -> Filter:
     """Join filters with AND, dropping those that decide nothing."""
     flat = tuple(inner for part in parts for inner in terms(part))
-    return NOTHING if NOTHING in flat else flat[0] if len(flat) == 1 else AllOf(flat)
+    if NOTHING in flat:
+        return NOTHING
+    return flat[0] if len(flat) == 1 else AllOf(flat)
 
 
 def any_of(parts: Iterable[Filter]) -> Filter:
     """Join filters with OR, dropping those that decide nothing."""
-    flat = tuple(inner for part in parts for inner in (part.parts if isinstance(part, AnyOf) else (part,)))
-    return EVERYTHING if EVERYTHING in flat else flat[0] if len(flat) == 1 else AnyOf(flat)
+    flat = tuple(inner for part in parts for inner in _alternatives(part))
+    if EVERYTHING in flat:
+        return EVERYTHING
+    return flat[0] if len(flat) == 1 else AnyOf(flat)
 
 
 def terms(row_filter: Filter) -> tuple[Filter, ...]:
     """Return the operands of a filter's outermost AND."""
     return row_filter.parts if isinstance(row_filter, AllOf) else (row_filter,)
+
+
+def _alternatives(row_filter: Filter) -> tuple[Filter, ...]:
+    """Return the operands of a filter's outermost OR."""
+    return row_filter.parts if isinstance(row_filter, AnyOf) else (row_filter,)
 
 
 def leaves(row_filter: Filter) -> Iterator[Predicate]:

@@ -13,7 +13,7 @@ from pyiceberg.expressions.literals import Literal
 from pyiceberg.schema import Schema
 from pyiceberg.types import NestedField
 
-from pyiceberg_planutil.expressions.binding import OPERATORS
+from pyiceberg_planutil.expressions.binding import OPERATORS, literals_of
 from pyiceberg_planutil.expressions.columns import FieldFinder
 from pyiceberg_planutil.expressions.literals import neighbours, to_literal
 from pyiceberg_planutil.expressions.predicates import Op
@@ -28,14 +28,15 @@ def check_pyiceberg_keeps_matches(expression: BooleanExpression, schema: Schema,
     """Raise if `plan_files()` could drop a row that passes an expression. The error shows what to write instead."""
     find_field = FieldFinder(schema, case_sensitive)
     for node, negated in _comparisons(expression):
-        name, op = node.term.name, OPERATORS[type(node)]
-        field, op = find_field(name), ~op if negated else op
+        name = node.term.name
+        field = find_field(name)
+        op = ~OPERATORS[type(node)] if negated else OPERATORS[type(node)]
         if negated and op in _RANGES and isinstance(field.field_type, FLOAT_TYPES):
             raise ValueError(
                 f"pyiceberg's plan_files() drops the NaNs that pass a negated comparison of {name}."
                 f" Write ({name} {_SYMBOLS[op]} {node.literal.value} OR {name} IS NAN), {_OTHER_WAY}."
             )
-        for literal in node.literals if isinstance(node, ex.SetPredicate) else [node.literal]:
+        for literal in literals_of(node):
             if remedy := _remedy_for_rounding(name, field, op, literal):
                 raise ValueError(
                     f"pyiceberg's plan_files() rounds a literal of the filter to the type of {name}"

@@ -62,9 +62,8 @@ def _predicate_may_match(predicate: Predicate, column: Statistics) -> pa.Array:
     elif predicate.op is Op.ANY:
         result = column.may_have_values
     else:
-        result = pc.and_(
-            column.may_have_values, _range_may_match(predicate, column.lower, column.upper).fill_null(True)
-        )
+        within_bounds = _range_may_match(predicate, column.lower, column.upper).fill_null(True)
+        result = pc.and_(column.may_have_values, within_bounds)
     if predicate.null_passes:
         result = pc.or_(result, column.may_have_nulls)
     if predicate.nan_passes and isinstance(predicate.field_type, FLOAT_TYPES):
@@ -96,19 +95,20 @@ def _range_may_match(predicate: Predicate, lower: pa.Array, upper: pa.Array) -> 
             return pc.greater_equal(upper, literal)
         case Op.EQ | Op.STARTS_WITH:
             return pc.and_kleene(pc.less_equal(lower, literal), pc.greater_equal(upper, literal))
-        case _:
+        case _:  # NE and NOT_STARTS_WITH fail only where both bounds are the literal
             return pc.or_kleene(pc.not_equal(lower, literal), pc.not_equal(upper, literal))
 
 
 def _holds_any(literals: list[Any], lower: pa.Array, upper: pa.Array) -> pa.Array:
+    """Tell whether any of some sorted literals lies between the bounds. Only bounds that overlap them are searched."""
     if not literals:
         return _all(False, len(lower))
     least, greatest = pa.array([literals[0], literals[-1]], lower.type)
-    near = pc.and_kleene(pc.less_equal(lower, greatest), pc.greater_equal(upper, least)).fill_null(True)
-    lows, highs = lower.fill_null(least).filter(near), upper.fill_null(greatest).filter(near)
+    overlaps = pc.and_kleene(pc.less_equal(lower, greatest), pc.greater_equal(upper, least)).fill_null(True)
+    lows, highs = lower.fill_null(least).filter(overlaps), upper.fill_null(greatest).filter(overlaps)
     bounds = zip(lows.to_pylist(), highs.to_pylist(), strict=True)
     holds = pa.array([literals[bisect_left(literals, low)] <= high for low, high in bounds], pa.bool_())
-    return pc.replace_with_mask(near, near, holds)
+    return pc.replace_with_mask(overlaps, overlaps, holds)
 
 
 def _all(value: bool, count: int) -> pa.Array:

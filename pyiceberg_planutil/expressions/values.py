@@ -21,7 +21,8 @@ NANOSECOND_TYPES = (types.TimestampNanoType, types.TimestamptzNanoType)
 TIMESTAMP_TYPES = (types.TimestampType, types.TimestamptzType, *NANOSECOND_TYPES)
 _WHOLE_TYPES = (types.BooleanType, types.IntegerType, types.LongType, types.DateType, types.TimeType, *TIMESTAMP_TYPES)
 _BYTES_TYPES = (types.StringType, types.BinaryType, types.FixedType, types.UUIDType)
-_UNSCALED = pa.decimal128(38, 0)
+MOST_DIGITS = 38
+_UNSCALED = pa.decimal128(MOST_DIGITS, 0)
 
 
 def ordered_type(iceberg_type: IcebergType) -> pa.DataType | None:
@@ -61,7 +62,7 @@ def ordered_array(values: pa.Array, iceberg_type: IcebergType) -> pa.Array:
     if values.type == pa.date32():
         values = values.view(pa.int32())
     if pa.types.is_decimal(values.type):
-        return values.cast(pa.decimal128(38, values.type.scale)).view(_UNSCALED)
+        return values.cast(pa.decimal128(MOST_DIGITS, values.type.scale)).view(_UNSCALED)
     return values.cast(ordered_type(iceberg_type))
 
 
@@ -72,8 +73,9 @@ def decode_bounds(serialized: pa.Array, iceberg_type: IcebergType) -> pa.Array:
     if isinstance(iceberg_type, _BYTES_TYPES):
         return serialized
     if isinstance(iceberg_type, FLOAT_TYPES):
-        return pc.coalesce(*(_little_endian(serialized, t).cast(pa.float64()) for t in (pa.float64(), pa.float32())))
-    if isinstance(iceberg_type, types.BooleanType):
+        doubles, floats = _little_endian(serialized, pa.float64()), _little_endian(serialized, pa.float32())
+        return pc.coalesce(doubles, floats.cast(pa.float64()))
+    if isinstance(iceberg_type, types.BooleanType):  # any byte but 0 is true
         return pc.min_element_wise(_little_endian(serialized, pa.uint8()), 1, skip_nulls=False).cast(pa.int64())
     if isinstance(iceberg_type, types.DateType):  # eight bytes are a timestamp from after a promotion
         return _little_endian(serialized, pa.int32()).cast(pa.int64())
@@ -84,11 +86,14 @@ def decode_bounds(serialized: pa.Array, iceberg_type: IcebergType) -> pa.Array:
 
 
 def unscaled(big_endian: bytes | None) -> int | None:
-    """Decode a decimal's unscaled value."""
-    value = int.from_bytes(big_endian, "big", signed=True) if big_endian else None
-    return value if value is not None and abs(value) < 10**38 else None
+    """Decode a decimal's unscaled value. Return None if it has no bytes or too many digits."""
+    if not big_endian:
+        return None
+    value = int.from_bytes(big_endian, "big", signed=True)
+    return value if abs(value) < 10**MOST_DIGITS else None
 
 
 def _little_endian(serialized: pa.Array, number_type: pa.DataType) -> pa.Array:
+    """Decode the values that have the width of a number type. The others become null."""
     fitting = pc.if_else(pc.equal(pc.binary_length(serialized), number_type.byte_width), serialized, None)
     return fitting.cast(pa.binary(number_type.byte_width)).view(number_type)
