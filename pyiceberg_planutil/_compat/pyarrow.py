@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -23,16 +24,21 @@ def expression_tree(expression: pc.Expression) -> Any:
     steps = iter(re.findall(r"^(\w+): '(.*)'$", text.partition("-- schema metadata --")[2], re.MULTILINE))
 
     def parts() -> Iterator[tuple[str, Any]]:
+        """Yield the kind and the value of each node, up to the end of the call that holds them."""
         for key, value in steps:
             if key == "end":
                 return
             if key == "call":
                 inner = list(parts())
                 options = [part for kind, part in inner if kind == "options"]
-                yield key, Call(value, [part for kind, part in inner if kind != "options"], *options)
+                arguments = [part for kind, part in inner if kind != "options"]
+                yield key, Call(value, arguments, *options)
             elif key in ("literal", "options"):
                 yield key, batch[int(value)][0]
-            else:
-                yield key, (value,) if key == "field_ref" else tuple(next(steps)[1] for _ in range(int(value)))
+            elif key == "field_ref":
+                yield key, (value,)
+            else:  # a nested field, whose value is the number of names that follow
+                yield key, tuple(name for _, name in islice(steps, int(value)))
 
-    return next(parts())[1]
+    _, tree = next(parts())
+    return tree

@@ -24,7 +24,7 @@ _MANY_CORES = 16
 
 
 class IcebergScanOperator(ScanOperator):
-    """It absorbs nothing: Daft applies its own filter, limit and projection to each batch."""
+    """A scan that only prunes: Daft applies its own filter, limit and projection to each batch."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -72,14 +72,12 @@ class IcebergScanOperator(ScanOperator):
         [name] = pushdowns.aggregation_required_column_names()
         plan = self._source.plan(Pushdown(columns=[]), _workers())
         schema = daft.Schema.from_pydict({name: daft.DataType.uint64()})
-        known, unknown = plan.known_count(), []
-        if known is None:
-            counts = [(task, plan.known_count(plan.tasks[at : at + 1])) for at, task in enumerate(plan.tasks)]
-            known, unknown = sum(rows or 0 for _, rows in counts), [task for task, rows in counts if rows is None]
+        known, unknown = _counted_by_metadata(plan)
         yield _scan_task(daft_workers.number, (name, known), schema, pushdowns)
         if unknown:
-            for arguments in map(_task_arguments(plan.reader), unknown):
-                yield _scan_task(daft_workers.count, (name, *arguments), schema, pushdowns)
+            arguments_for = _task_arguments(plan.reader)
+            for task in unknown:
+                yield _scan_task(daft_workers.count, (name, *arguments_for(task)), schema, pushdowns)
 
     def _pushdown(self, pushdowns: PyPushdowns) -> Pushdown:
         columns = pushdowns.columns
@@ -87,6 +85,19 @@ class IcebergScanOperator(ScanOperator):
             return Pushdown(columns=columns, limit=pushdowns.limit)
         row_filter = translate(predicate, self._source.fields).may_be_true
         return Pushdown(row_filter, None if columns is None else [*columns, *pushdowns.filter_required_column_names()])
+
+
+def _counted_by_metadata(plan: ScanPlan) -> tuple[int, list[CombinedFileScanTask]]:
+    """Return the rows of the tasks that metadata can count, and the other tasks."""
+    if (total := plan.known_count()) is not None:
+        return total, []
+    total, unknown = 0, []
+    for number, task in enumerate(plan.tasks):
+        if (rows := plan.known_count(plan.tasks[number : number + 1])) is None:
+            unknown.append(task)
+        else:
+            total += rows
+    return total, unknown
 
 
 def _scan_task(
@@ -111,14 +122,17 @@ def _scan_task(
 
 
 def _tasks_for_runner(plan: ScanPlan) -> list[Tasks]:
-    """Daft opens eight tasks at once, and each reads ahead on every core. A small machine has no use for that many."""
+    """Return the tasks of each Daft task: one each, or on a small machine all in one.
+
+    Daft opens eight tasks at once, and each reads ahead on every core, which would only cost a small machine memory.
+    """
     if _is_on_ray() or pa.cpu_count() >= _MANY_CORES or not plan.tasks:
         return [plan.tasks[at : at + 1] for at in range(len(plan.tasks))]
     return [plan.tasks]
 
 
 def _task_arguments(reader: TaskReader) -> Callable[[CombinedFileScanTask], tuple[object, ...]]:
-    """Return what gives a task's arguments for `daft_workers`. On Ray, they hold nothing that all tasks share."""
+    """Return a function from a task to its arguments for `daft_workers`. On Ray, the reader is sent only once."""
     if not _is_on_ray():
         return lambda task: (lambda: reader, task)
     from pyiceberg_planutil.pushdown.cluster import shared, without_residuals  # Daft does not need Ray otherwise.

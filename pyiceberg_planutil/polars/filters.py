@@ -28,41 +28,40 @@ _BETWEEN = {"both": (Op.GE, Op.LE), "left": (Op.GE, Op.LT), "right": (Op.GT, Op.
 
 
 def translate(expr: pl.Expr, schema: Schema) -> Condition:
+    if column := _column(expr, schema):
+        return column.is_true()
     operands = expr.meta.pop()[::-1]
 
     def is_made_by(operation: Callable[..., pl.Expr], *more: Any) -> bool:
-        with suppress(TypeError):  # it takes another number of operands
-            return expr.meta.eq(operation(*operands, *more))
-        return False
+        return expr.meta.eq(operation(*operands, *more))
 
-    if column := _column(expr, schema):
-        return column.is_true()
-    if is_made_by(pl.Expr.not_):
-        return ~translate(operands[0], schema)
-    for join in operator.and_, operator.or_:
-        if is_made_by(join):
-            joined: Condition = join(*(translate(operand, schema) for operand in operands))
-            return joined
-    for op, comparison in _COMPARISONS.items():
-        if is_made_by(comparison):
-            return _compare(op, operands[0], operands[1], schema)
-    for closed, (above, below) in _BETWEEN.items() if len(operands) == 3 else ():
-        if is_made_by(pl.Expr.is_between, closed):
-            return _compare(above, operands[0], operands[1], schema) & _compare(below, operands[0], operands[2], schema)
-    if not operands or not (column := _column(operands[0], schema)):
-        return UNKNOWN
-    if len(operands) == 1:
-        if is_made_by(pl.Expr.is_null) or is_made_by(pl.Expr.is_not_null):
-            return column.is_null() if is_made_by(pl.Expr.is_null) else ~column.is_null()
-        return column.is_nan() if is_made_by(pl.Expr.is_nan) else UNKNOWN
-    if (
-        isinstance(constant := _constant(operands[1]), pa.ListScalar)
-        and constant.is_valid
-        and is_made_by(pl.Expr.is_in)
-    ):
-        return column.is_in(constant.values)
-    if constant is not None and is_made_by(lambda text, prefix: text.str.starts_with(prefix)):
-        return column.starts_with(constant.as_py())
+    match operands:
+        case [operand] if is_made_by(pl.Expr.not_):
+            return ~translate(operand, schema)
+        case [operand] if column := _column(operand, schema):
+            if is_made_by(pl.Expr.is_null):
+                return column.is_null()
+            if is_made_by(pl.Expr.is_not_null):
+                return ~column.is_null()
+            if is_made_by(pl.Expr.is_nan):
+                return column.is_nan()
+        case [left, right] if is_made_by(operator.and_):
+            return translate(left, schema) & translate(right, schema)
+        case [left, right] if is_made_by(operator.or_):
+            return translate(left, schema) | translate(right, schema)
+        case [left, right]:
+            for op, comparison in _COMPARISONS.items():
+                if is_made_by(comparison):
+                    return _compare(op, left, right, schema)
+            if (column := _column(left, schema)) and (constant := _constant(right)) is not None:
+                if isinstance(constant, pa.ListScalar) and constant.is_valid and is_made_by(pl.Expr.is_in):
+                    return column.is_in(constant.values)
+                if is_made_by(lambda text, prefix: text.str.starts_with(prefix)):
+                    return column.starts_with(constant.as_py())
+        case [operand, lower, upper]:
+            for closed, (above, below) in _BETWEEN.items():
+                if is_made_by(pl.Expr.is_between, closed):
+                    return _compare(above, operand, lower, schema) & _compare(below, operand, upper, schema)
     return UNKNOWN
 
 
@@ -78,9 +77,10 @@ def _column(expr: pl.Expr, schema: Schema) -> Column | None:
     name = expr.meta.output_name(raise_if_undetermined=False)
     if expr.meta.is_column():
         return Column.of(schema, name)
-    if name is not None and len(operands := expr.meta.pop()) == 1 and expr.meta.eq(operands[0].struct.field(name)):
-        struct = _column(operands[0], schema)
-        return struct and struct.child(name)
+    match expr.meta.pop():
+        case [operand] if name is not None and expr.meta.eq(operand.struct.field(name)):
+            struct = _column(operand, schema)
+            return struct.child(name) if struct else None
     return None
 
 

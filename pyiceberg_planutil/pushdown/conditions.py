@@ -7,6 +7,7 @@ survive negation, so a condition is translated twice: for the rows where it may 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Context
+from math import isnan
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -25,8 +26,9 @@ from pyiceberg_planutil.reader.selection import METADATA_COLUMNS
 MIRRORED = {Op.EQ: Op.EQ, Op.NE: Op.NE, Op.LT: Op.GT, Op.LE: Op.GE, Op.GT: Op.LT, Op.GE: Op.LE}
 """What each comparison becomes when its sides change places."""
 
-_WHOLE_DOUBLES = 2**53
+_WHOLE_DOUBLES = 2**53  # below it, a double holds every integer
 _DOUBLE_DIGITS = 15
+_EXACT = Context(prec=100)  # rounds no decimal that a column can hold
 _LARGE = {pa.string().id: pa.large_string(), pa.binary().id: pa.large_binary()}
 
 
@@ -60,8 +62,11 @@ class Column(NamedTuple):
 
     @classmethod
     def of(cls, parent: Schema | StructType, name: object) -> "Column | None":
-        named = (field for field in parent.fields if field.name == name and field not in METADATA_COLUMNS)
-        return next(map(cls, named), None)
+        """Return the named field of a schema or a struct. A metadata column cannot prune, so it is not found."""
+        for field in parent.fields:
+            if field.name == name and field not in METADATA_COLUMNS:
+                return cls(field)
+        return None
 
     def child(self, name: object) -> "Column | None":
         return Column.of(kind, name) if isinstance(kind := self.field.field_type, StructType) else None
@@ -88,16 +93,22 @@ class Column(NamedTuple):
             return Condition.exactly(compare(self.field, op, [constant]))
         if op is Op.NE:
             return ~self.compare(Op.EQ, value)
-        true, false = self._may_hold(op, constant), self._may_hold(~op, constant)
-        return Condition(replace(true, nan_passes=nan_is_ordered and op is not Op.EQ), replace(false, nan_passes=True))
+        may_be_true = replace(self._may_hold(op, constant), nan_passes=nan_is_ordered and op is not Op.EQ)
+        may_be_false = replace(self._may_hold(~op, constant), nan_passes=True)
+        return Condition(may_be_true, may_be_false)
 
     def is_in(self, values: Iterable[pa.Scalar]) -> Condition:
         """Translate a test for membership, in which a null may or may not equal a null."""
-        values, arrow_type = list(values), self._arrow_type
-        constants = [constant for value in values if (constant := _literal(arrow_type, value)) is not None]
-        if len(constants) < sum(value.is_valid for value in values):
-            return UNKNOWN
-        nulls = is_null(self.field) if len(constants) < len(values) else NOTHING
+        arrow_type = self._arrow_type
+        constants = []
+        nulls: Filter = NOTHING
+        for value in values:
+            if not value.is_valid:
+                nulls = is_null(self.field)
+            elif (constant := _literal(arrow_type, value)) is None:
+                return UNKNOWN
+            else:
+                constants.append(constant)
         if isinstance(self.field.field_type, FLOAT_TYPES):
             near = (literal(value) for constant in constants for value in neighbours(constant, self.field))
             return Condition(any_of([compare(self.field, Op.IN, near), nulls]), EVERYTHING)
@@ -111,14 +122,15 @@ class Column(NamedTuple):
     def _may_hold(self, op: Op, constant: Literal[Any]) -> Predicate:
         """Compare floats. An engine may round the constant to the column's type, and may tell the two zeros apart."""
         below, above = neighbours(constant, self.field)
-        if below == above != 0:
+        if below == above and below != 0:
             return compare(self.field, op, [constant])
         if op is Op.NE:
             return negate(is_null(self.field))
         if op is Op.EQ:
             return compare(self.field, Op.IN, [literal(below), literal(above)])
-        is_less = op in (Op.LT, Op.LE)
-        return compare(self.field, Op.LE if is_less else Op.GE, [literal(above if is_less else below)])
+        if op in (Op.LT, Op.LE):
+            return compare(self.field, Op.LE, [literal(above)])
+        return compare(self.field, Op.GE, [literal(below)])
 
 
 def _literal(column: pa.DataType, value: pa.Scalar) -> Literal[Any] | None:
@@ -134,9 +146,10 @@ def _literal(column: pa.DataType, value: pa.Scalar) -> Literal[Any] | None:
     if types.is_integer(column) and is_number:
         is_safe = types.is_integer(kind) or (value.as_py().is_integer() and abs(value.as_py()) < _WHOLE_DOUBLES)
     elif types.is_floating(column):
-        is_safe = (is_number or types.is_float32(kind)) and value.as_py() == value.as_py()
+        is_safe = (is_number or types.is_float32(kind)) and not isnan(value.as_py())
     elif types.is_decimal(column) and types.is_decimal(kind):
-        is_safe = value.as_py().scaleb(column.scale, Context(prec=100)).as_integer_ratio()[1] == 1
+        unscaled = value.as_py().scaleb(column.scale, _EXACT)
+        is_safe = unscaled == unscaled.to_integral_value()
     elif types.is_decimal(column):
         is_safe = types.is_signed_integer(kind) and column.precision <= _DOUBLE_DIGITS
     elif types.is_timestamp(column) and types.is_timestamp(kind):
