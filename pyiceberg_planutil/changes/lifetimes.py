@@ -5,12 +5,12 @@ A difference holds however its writer marked the entries. Only the manifests tha
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from more_itertools import chunked, constrained_batches, consume, map_reduce
+from more_itertools import chunked, constrained_batches, map_reduce
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.table.snapshots import Snapshot
 
@@ -18,9 +18,10 @@ from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.errors import HistoryError, argument
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter, Op, Predicate, all_of, any_of
 from pyiceberg_planutil.expressions.values import FLOAT_TYPES, ordered_type
-from pyiceberg_planutil.manifests.finding import FileFinder, ManifestRange
+from pyiceberg_planutil.manifests.finding import FileFinder
 from pyiceberg_planutil.manifests.lists import Manifest, read_manifest_lists
 from pyiceberg_planutil.manifests.pruning import ruled_out
+from pyiceberg_planutil.manifests.ranges import ManifestRange, Matches
 from pyiceberg_planutil.manifests.records import Entries
 from pyiceberg_planutil.manifests.snapshots import operation, parent_manifests
 from pyiceberg_planutil.manifests.table import TableView
@@ -30,7 +31,7 @@ BEFORE, NEVER = -1, 2**62
 
 # Each call to the decoder has a fixed cost, so small commits share one, up to these sizes.
 _COMMITS_AT_A_TIME = 64
-_MANIFEST_BYTES_AT_A_TIME = 4 * MIB
+_MANIFEST_BYTES_AT_A_TIME = 16 * MIB
 
 
 class Lifetimes(NamedTuple):
@@ -84,8 +85,9 @@ class CommitRun:
     def changed(self, is_data: bool, metrics_of: frozenset[int] = frozenset()) -> list[Lifetimes]:
         """Return the data files, or the delete files, that the commits added or removed."""
         additions, removals = [], []
-        for step in self._read_ahead([step.of_content(is_data) for step in self._steps], metrics_of):
-            old, new = self._entries(step.old, metrics_of), self._entries(step.new, metrics_of)
+        for step, by_path in self._with_entries([step.of_content(is_data) for step in self._steps], metrics_of):
+            old = [by_path[manifest.path] for manifest in step.old if manifest.path in by_path]
+            new = [by_path[manifest.path] for manifest in step.new if manifest.path in by_path]
             removals += [_living(entries, BEFORE, step.ordinal) for entries in _without(old, new)]
             additions += [_living(entries, step.ordinal, NEVER) for entries in _without(new, old)]
         return _joined(_concatenated(additions), _concatenated(removals))
@@ -106,7 +108,8 @@ class CommitRun:
 
         manifests = [manifest for manifest in self._with_kept_files if manifest.is_data == is_data]
         skipped = ruled_out(self._table, manifests, partitions)
-        found = self._entries([manifest for manifest in manifests if manifest.path not in skipped], metrics_of)
+        scanned = [manifest for manifest in manifests if manifest.path not in skipped]
+        found = [matches.entries for matches in self._read(scanned, metrics_of)]
         return [_living(entries, BEFORE, NEVER) for entries in _without(found, [files.entries for files in changed])]
 
     def counts(self) -> Counter[str]:
@@ -120,22 +123,30 @@ class CommitRun:
                 counts["total_data_files"] += manifest.live_files or 0
         return counts
 
-    def _read_ahead(self, steps: Sequence[_Step], metrics_of: frozenset[int]) -> Iterator[_Step]:
-        """Yield each step once its manifests are in the cache."""
+    def _with_entries(
+        self, steps: Sequence[_Step], metrics_of: frozenset[int]
+    ) -> Iterator[tuple[_Step, dict[str, Entries]]]:
+        """Yield each step with the matching entries of its manifests, by their paths."""
         for some in constrained_batches(
             steps, _MANIFEST_BYTES_AT_A_TIME, _COMMITS_AT_A_TIME, get_len=lambda step: step.length, strict=False
         ):
-            if len(some) > 1:
-                by_path = {manifest.path: manifest for step in some for manifest in chain(step.old, step.new)}
-                consume(self._finder.matching(self._table, list(map(ManifestRange, by_path.values())), metrics_of))
-            yield from some
+            manifests = {manifest.path: manifest for step in some for manifest in chain(step.old, step.new)}
+            by_path = dict(chain.from_iterable(map(_by_manifest, self._read(manifests.values(), metrics_of))))
+            for step in some:
+                yield step, by_path
 
-    def _entries(self, manifests: Sequence[Manifest], metrics_of: frozenset[int]) -> list[Entries]:
-        if not manifests:
-            return []
-        found = list(self._finder.matching(self._table, list(map(ManifestRange, manifests)), metrics_of))
+    def _read(self, manifests: Iterable[Manifest], metrics_of: frozenset[int]) -> list[Matches]:
+        found = list(self._finder.matches(self._table, list(map(ManifestRange, manifests)), metrics_of))
         self._opened.update(part.manifest.path for matches in found for part in matches.ranges)
-        return [matches.entries for matches in found if matches.entries]
+        return found
+
+
+def _by_manifest(matches: Matches) -> Iterator[tuple[str, Entries]]:
+    entries, start = matches.entries, 0
+    for part, count in zip(matches.ranges, matches.counts, strict=True):
+        if count:
+            yield part.manifest.path, Entries(entries.batch.slice(start, count), entries.table, entries.spec.spec_id)
+        start += count
 
 
 def _manifest_lists(
@@ -203,12 +214,15 @@ def _joined(additions: Sequence[Lifetimes], removals: Sequence[Lifetimes]) -> li
 
 
 def _without(files: Sequence[Entries], others: Sequence[Entries]) -> list[Entries]:
-    """Leave out the entries that are among `others`."""
-    if not others:
-        return list(files)
-    known = pa.chunked_array(map(_identities, others))
-    unknown = (entries.filter(pc.invert(pc.is_in(_identities(entries), known))) for entries in files)
-    return [entries for entries in unknown if entries]
+    """Leave out the entries that are among `others`, and the parts that then have none."""
+    if files and others:
+        identities, known = (pa.chunked_array(map(_identities, side)) for side in (files, others))
+        is_unknown = pc.invert(pc.is_in(identities, known)).combine_chunks()
+        starts = accumulate(map(len, files), initial=0)
+        files = [
+            entries.filter(is_unknown.slice(start, len(entries))) for entries, start in zip(files, starts, strict=False)
+        ]
+    return [entries for entries in files if entries]
 
 
 def _identities(entries: Entries) -> pa.Array:

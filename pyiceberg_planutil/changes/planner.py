@@ -25,8 +25,8 @@ from pyiceberg_planutil.expressions.predicates import Filter
 from pyiceberg_planutil.io.catalogs import with_history
 from pyiceberg_planutil.io.threads import delaying_exit
 from pyiceberg_planutil.manifests.appends import WrittenManifests
-from pyiceberg_planutil.manifests.finding import ManifestRange
 from pyiceberg_planutil.manifests.lists import Manifest
+from pyiceberg_planutil.manifests.ranges import ManifestRange
 from pyiceberg_planutil.manifests.snapshots import has_expired_past, is_plain_append, operation, parent_id
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.scan.plan import ScanPlan
