@@ -194,8 +194,8 @@ class OpenFile:
         """Whether Arrow reads the file itself, from any thread and with no gain from fetching ahead."""
 
     def close(self) -> None:
-        with self.naming_errors:
-            while self._streams:
+        while self._streams:
+            with self.naming_errors:
                 self._streams.pop().close()
 
     def for_arrow(self) -> pa.NativeFile:
@@ -232,7 +232,7 @@ class OpenFile:
             raise EOFError(f"byte {start:,} is outside the file, which has {self.size:,}")
         if start == end:
             return pa.py_buffer(b"")
-        if isinstance(self._stream, pa.BufferReader) and not self._streams:  # it is loaded
+        if self.is_direct:  # on a local disk, or in memory
             return self._read_range(self._stream, start, end)
         return call_store(self._io, self._path, partial(self._fetch_once, start, end))
 
