@@ -1,15 +1,15 @@
 """Letting go of fsspec's clients. It keeps one for each set of credentials, at about 13 MB for S3."""
 
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 from pyiceberg.io import FileIO, InputFile, OutputFile
 
 from pyiceberg_planutil._compat.fsspec import forget_instance
 from pyiceberg_planutil._compat.pyiceberg import fsspec_filesystem
 
-_users: dict[Any, WeakSet[FileIO]] = {}
-"""The live `FileIO`s through which this library has used each fsspec filesystem."""
+_users: dict[Any, WeakValueDictionary[int, FileIO]] = {}
+"""The live `FileIO`s through which this library has used each fsspec filesystem, by their ids."""
 
 
 def note_client(io: FileIO, file: InputFile | OutputFile) -> None:
@@ -17,9 +17,10 @@ def note_client(io: FileIO, file: InputFile | OutputFile) -> None:
     if (filesystem := fsspec_filesystem(file)) is None or not getattr(filesystem, "async_impl", False):
         return
     is_new = filesystem not in _users
-    _users.setdefault(filesystem, WeakSet([io])).add(io)
+    users = _users.setdefault(filesystem, WeakValueDictionary({id(io): io}))  # never empty for another thread to see
+    users[id(io)] = io
     if is_new:
-        for other, users in _users.copy().items():
-            if not users:
+        for other, its_users in _users.copy().items():
+            if not its_users:
                 _users.pop(other, None)
                 forget_instance(other)

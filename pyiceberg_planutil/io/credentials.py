@@ -9,7 +9,7 @@ from copy import copy
 from threading import Lock
 from time import monotonic
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 from pyiceberg.io import S3_SIGNER, FileIO, InputFile, OutputFile
 
@@ -38,7 +38,7 @@ class RenewingFileIO(FileIO):
         self.table_name = table_name
         self.load = load
         self.properties = io.properties
-        self._offered = WeakSet([io])
+        self._offered = WeakValueDictionary({id(io): io})
         self._recent = deque([_credentials(io)], maxlen=_CREDENTIALS_MASKED)
         self._renewing = Lock()
         self._asked_at = 0.0
@@ -55,11 +55,11 @@ class RenewingFileIO(FileIO):
 
     def stands_for(self, io: FileIO) -> bool:
         """Tell whether `io` is the one that this process began with, or was offered since."""
-        return self._pid == os.getpid() and io in self._offered
+        return self._pid == os.getpid() and id(io) in self._offered
 
     def offer(self, io: FileIO) -> None:
         """Take note of the `FileIO` that came with a load of the table."""
-        self._offered.add(io)
+        self._offered[id(io)] = io
         if _replaces(io, self.newest):
             self.newest = io
             self._recent.append(_credentials(io))
