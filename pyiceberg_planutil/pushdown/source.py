@@ -16,11 +16,13 @@ from pyiceberg_planutil.core.planning import DEFAULT_OPEN_FILE_COST
 from pyiceberg_planutil.core.tasks import Tasks
 from pyiceberg_planutil.expressions.binding import parse
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter
+from pyiceberg_planutil.io.catalogs import scan_io
 from pyiceberg_planutil.io.storage import without_catalog_access
 from pyiceberg_planutil.manifests.lists import summary_count
+from pyiceberg_planutil.manifests.workers import ManifestExecutor
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.scan.plan import ScanPlan
-from pyiceberg_planutil.scan.planner import ScanPlanner
+from pyiceberg_planutil.scan.planner import ScanPlanner, with_needed_history
 from pyiceberg_planutil.scan.settings import SplitSettings
 
 Scan: TypeAlias = DataScan | IncrementalAppendScan
@@ -66,19 +68,16 @@ class Source:
     """One version of a table's rows. Making a source checks its scan and settings, and does no I/O."""
 
     def __init__(self, source: Readable, options: ReadOptions) -> None:
-        keywords = {**options, **(options.get("scan_kwargs") or {}), "scan_kwargs": None}
-        choices = {name: value for name, value in keywords.items() if name in _SCAN_KEYWORDS and value is not None}
-        settings = cast(SplitSettings, {name: value for name, value in keywords.items() if name not in _SCAN_KEYWORDS})
+        choices, settings = _choices_and_settings(options)
         if isinstance(source, Table):
             source = source.scan()
         if isinstance(source, ScanPlan):
             if settings or choices:
-                raise TypeError(
-                    f"A ScanPlan is already split: give {min({*settings, *choices})} to its planner instead"
-                )
+                keyword = min([*settings, *choices])
+                raise TypeError(f"A ScanPlan is already split: give {keyword} to its planner instead")
             request = source.request
         elif isinstance(source, BaseScan):
-            source = _chosen(source, choices)
+            source = with_needed_history(_chosen(source, choices))
             request = ScanRequest.of(source)
             if ScanPlanner(source, request, settings).settings.origins["open_file_cost"] == "default":
                 settings = settings | SplitSettings(open_file_cost=_OPEN_FILE_COST)
@@ -93,14 +92,14 @@ class Source:
         self._request = request
         self._settings = settings
 
-    def plan(self, pushdown: Pushdown, workers: int | None) -> ScanPlan:
+    def plan(self, pushdown: Pushdown, workers: int | None, executor: ManifestExecutor = None) -> ScanPlan:
         """Plan what a query needs. `workers` is the parallelism, unless the user has set one."""
         row_filter = pushdown.row_filter if self.limit is None else EVERYTHING
         request = self._request.narrow(row_filter, pushdown.columns, pushdown.limit)
         if isinstance(self._rows, ScanPlan):
             return self._rows.with_request(request)
         settings = SplitSettings(weigh="projected", parallelism=workers) | self._settings
-        return ScanPlanner(self._rows, request, settings).plan()
+        return ScanPlanner(self._rows, request, settings, executor=executor).plan()
 
     def decoded_bytes(self, plan: ScanPlan, tasks: Tasks) -> int:
         """Estimate the size in memory of some tasks of one of this source's plans."""
@@ -123,6 +122,15 @@ class Source:
         return _decoded_bytes(schema, rows, size * share)
 
 
+def _choices_and_settings(options: ReadOptions) -> tuple[dict[str, Any], SplitSettings]:
+    """Separate the keywords that choose rows from the settings of `plan_scan`."""
+    keywords: dict[str, Any] = dict(options)
+    keywords |= keywords.pop("scan_kwargs", None) or {}
+    choices = {name: value for name, value in keywords.items() if name in _SCAN_KEYWORDS and value is not None}
+    settings = {name: value for name, value in keywords.items() if name not in _SCAN_KEYWORDS}
+    return choices, cast(SplitSettings, settings)
+
+
 def _chosen(scan: Scan, choices: dict[str, Any]) -> Scan:
     """Apply the keywords that choose rows. A filter is added to the scan's own."""
     versions = sorted(choices.keys() & {"snapshot_id", "branch", "tag"})
@@ -130,7 +138,8 @@ def _chosen(scan: Scan, choices: dict[str, Any]) -> Scan:
         raise ValueError(f"Give only one of {' and '.join(versions)}")
     if versions and (not isinstance(scan, DataScan) or scan.snapshot_id is not None):
         raise ValueError(f"The scan has chosen its snapshots already, so it takes no {versions[0]}")
-    if (ref := choices.pop("branch", None) or choices.pop("tag", None)) not in (None, MAIN_BRANCH):
+    ref = choices.pop("branch", None) or choices.pop("tag", None)
+    if ref not in (None, MAIN_BRANCH):
         scan = cast(DataScan, scan).use_ref(ref)
     if "row_filter" in choices:
         scan = scan.filter(parse(choices.pop("row_filter")))
@@ -140,12 +149,12 @@ def _chosen(scan: Scan, choices: dict[str, Any]) -> Scan:
 
 
 def _detached(scan: Scan) -> Scan:
-    """Engines pickle their sources. A scan needs its catalog only if that does the planning."""
-    if isinstance(scan, DataScan) and scan.catalog is not None:
-        if plans_on_server(scan):
-            return scan
-        scan = scan.update(catalog=None)
-    return scan.update(io=without_catalog_access(scan.io))
+    """Drop a scan's catalog, unless that does the planning, because engines pickle their sources."""
+    if not isinstance(scan, DataScan) or scan.catalog is None:
+        return scan.update(io=without_catalog_access(scan.io))
+    if plans_on_server(scan):
+        return scan
+    return scan.update(catalog=None, io=scan_io(scan))  # which renews keys here, and leaves the login out of a pickle
 
 
 def _decoded_bytes(schema: pa.Schema, rows: int, stored_bytes: float) -> int:
@@ -158,7 +167,9 @@ def _decoded_bytes(schema: pa.Schema, rows: int, stored_bytes: float) -> int:
     """
     widths = _leaf_widths(pa.struct(schema))
     by_rows = rows * sum(_VARIABLE_WIDTH if width is None else width for width in widths)
-    return int(max(by_rows, stored_bytes * _COMPRESSION if None in widths else 0, 1))
+    has_variable_width = None in widths
+    by_files = stored_bytes * _COMPRESSION if has_variable_width else 0
+    return int(max(by_rows, by_files, 1))
 
 
 def _leaf_widths(kind: pa.DataType) -> list[float | None]:
