@@ -1,6 +1,7 @@
 import random
 from itertools import chain, count, islice
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -84,3 +85,20 @@ def test_bad_arguments_raise_at_the_call(arguments, error, message):
 def test_a_negative_weight_is_refused():
     with pytest.raises(ValueError, match="at least 0: -1"):
         list(PackingIterator([-1], 1, 1, int))
+
+
+@pytest.mark.parametrize("lookback", [1, 3, 100])
+@pytest.mark.parametrize("largest_first", [False, True])
+def test_fractions_are_packed_by_the_same_rule(lookback, largest_first):
+    rng = random.Random(lookback)
+    eighths = [rng.choice([rng.randrange(90) / 8, rng.randrange(11)]) for _ in range(1000)]
+    assert packed(eighths, 10, lookback, largest_first) == by_the_rule(eighths, 10, lookback, largest_first)
+
+
+def test_unsigned_weights_do_not_wrap_around():
+    assert list(PackingIterator([20, 1, 2], 10, 2, np.uint64)) == [[20], [1, 2]]
+
+
+def test_nan_is_no_weight():
+    with pytest.raises(ValueError, match="at least 0: nan"):
+        next(PackingIterator(["nan"], 10, 2, float))
