@@ -1,15 +1,15 @@
 """Planning beyond Java's rules: tasks that keep a set number of workers evenly busy, and that mix no grouping keys."""
 
 import heapq
-from bisect import insort
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, combinations, islice
+from itertools import chain, islice
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
-from pyiceberg_planutil.core.files import MAX_BYTES, Files, Ints
+from pyiceberg_planutil.core.files import MAX_BYTES, Files, Ints, divided_up
 from pyiceberg_planutil.core.packing import pack
 from pyiceberg_planutil.core.planning import Rules, adjust_split_size, flatten, weighed_splits
 from pyiceberg_planutil.core.splits import Splits, merge
@@ -19,34 +19,48 @@ from pyiceberg_planutil.core.tasks import GroupingKey, Tasks
 _TOLERANCE = 0.04
 # With this many tasks each, workers finish within the tolerance whatever the tasks are.
 _AMPLE_TASKS_A_WORKER = round(1 / _TOLERANCE)
-# A search for even shares gives up after looking at this many trades, and a few more for each weight.
-_TRADES = 20_000
-_TRADES_A_WEIGHT = 10
+# How far above an exact share of the weight a task's target is set, in successive tries.
+_SLACKS = (1.0, 1.01, 1.02, 1.03, 1.04, 1.05)
+
+
+class _Score(NamedTuple):
+    """How badly some tasks use the workers. Lower is better."""
+
+    too_few_tasks: bool
+    overshoot: float
+    """How long after the ideal time the last worker finishes, as a share of that time."""
 
 
 def arrange(files: Files, rules: Rules) -> Tasks:
     """Plan tasks that never mix the files' grouping keys. With `parallelism` they come heaviest first."""
-    numbers: dict[GroupingKey, int] = {}
-    keys = [] if files.keys is None else files.keys.tolist()
-    groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys] or [0] * len(files), np.int64)
+    groups = _group_numbers(files)
     if rules.parallelism is None or not files:
         tasks = _packed(files, weighed_splits(files, rules, rules.split_size), groups, rules.split_size, rules.lookback)
     else:
         tasks = _balanced(files, groups, rules, rules.parallelism)
-    task_keys = [keys[number] for number in tasks.splits.files[tasks.bounds[:-1]].tolist()] if keys else ()
-    return Tasks(files, tasks.splits, tasks.bounds, task_keys)
+    if files.keys is None or not files:
+        return tasks
+    first_files = tasks.splits.files[tasks.bounds[:-1]]
+    return Tasks(files, tasks.splits, tasks.bounds, files.keys[first_files].tolist())
+
+
+def _group_numbers(files: Files) -> Ints:
+    """Number the grouping keys in the order in which they appear, and return each file's number."""
+    if files.keys is None:
+        return np.zeros(len(files), np.int64)
+    numbers: dict[GroupingKey, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in files.keys.tolist()], np.int64)
 
 
 def _packed(files: Files, splits: Splits, groups: Ints, target: int, lookback: int) -> Tasks:
-    """Pack the splits of each group of files apart."""
-    order = np.argsort(groups[splits.files], kind="stable")
-    weighed, counts = (
-        zip(order.tolist(), splits.weights[order].tolist(), strict=True),
-        np.bincount(groups[splits.files]),
-    )
-    bins = (pack(islice(weighed, count), min(target, MAX_BYTES), lookback) for count in counts.tolist())
-    members, sizes = flatten(chain.from_iterable(bins))
-    return Tasks(files, *merge(splits[members], sizes))
+    """Pack the splits of each group of files separately."""
+    group_of_split = groups[splits.files]
+    order = np.argsort(group_of_split, kind="stable")
+    weighed = zip(order.tolist(), splits.weights[order].tolist(), strict=True)
+    group_sizes = np.bincount(group_of_split).tolist()
+    bins = (pack(islice(weighed, size), min(target, MAX_BYTES), lookback) for size in group_sizes)
+    members, bin_sizes = flatten(chain.from_iterable(bins))
+    return Tasks(files, *merge(splits[members], bin_sizes))
 
 
 def _balanced(files: Files, groups: Ints, rules: Rules, workers: int) -> Tasks:
@@ -55,45 +69,45 @@ def _balanced(files: Files, groups: Ints, rules: Rules, workers: int) -> Tasks:
     scan_size = sum(np.maximum(files.sizes, 0).tolist())
     tile_size = adjust_split_size(scan_size, workers * _AMPLE_TASKS_A_WORKER, largest_task)
     rules = replace(rules, split_size=min(tile_size, largest_task))
-    smallest = weighed_splits(files, rules, target=0)
-    heaviest, enough_tasks = int(smallest.weights.max()), min(workers, len(smallest))
+    finest = weighed_splits(files, rules, target=0)
 
-    best, least_lateness = None, (True, inf)
-    for packing in _packings(files, groups, rules, largest_task, workers, smallest):
+    best, best_score = None, _Score(too_few_tasks=True, overshoot=inf)
+    for packing in _packings(files, groups, rules, largest_task, workers, finest):
         tasks = packing.take(np.argsort(-packing.weights, kind="stable"))
-        loads = worker_loads(tasks.weights.tolist(), workers)
-        lateness = len(tasks) < enough_tasks, max(loads) / max(sum(loads) / workers, heaviest, 1) - 1
-        if lateness < least_lateness:
-            best, least_lateness = tasks, lateness
-        if lateness <= (False, _TOLERANCE):
+        score = _score(tasks, workers, finest)
+        if score < best_score:
+            best, best_score = tasks, score
+        if not score.too_few_tasks and score.overshoot <= _TOLERANCE:
             break
     assert best is not None
     return best
 
 
+def _score(tasks: Tasks, workers: int, finest: Splits) -> _Score:
+    loads = worker_loads(tasks.weights.tolist(), workers)
+    ideal = max(sum(loads) / workers, int(finest.weights.max()), 1)
+    return _Score(too_few_tasks=len(tasks) < min(workers, len(finest)), overshoot=max(loads) / ideal - 1)
+
+
 def _packings(
-    files: Files, groups: Ints, rules: Rules, largest_task: int, workers: int, smallest: Splits
+    files: Files, groups: Ints, rules: Rules, largest_task: int, workers: int, finest: Splits
 ) -> Iterator[Tasks]:
-    """Yield ways to pack files whose `smallest` splits are given, those with the fewest and tidiest tasks first."""
-    share, lightest = max(sum(smallest.weights.tolist()) // workers, 1), int(smallest.weights.min())
+    """Yield ways to pack files whose `finest` splits are given, those with the fewest and tidiest tasks first."""
+    share = max(sum(finest.weights.tolist()) // workers, 1)
+    lightest = max(int(finest.weights.min()), 1)
     target = min(share, largest_task)
     while True:
         yield _packed(files, weighed_splits(files, rules, target), groups, target, rules.lookback)
-        if target < 2 * max(lightest, 1):
+        if target < 2 * lightest:
             break
         target //= 2
 
     # Splits too coarse for small tasks to even out may still add up to equal large ones, if the heaviest go in first.
-    by_weight = smallest[np.argsort(-smallest.weights, kind="stable")]
-    rounds = -(-share // largest_task)
-    for slack in (1.0, 1.01, 1.02, 1.03, 1.04, 1.05):
-        yield _packed(files, by_weight, groups, min(int(share * slack / rounds) + 1, largest_task), len(by_weight))
-
-    if not groups.any() and rounds == 1:  # a task for each worker, so that any sharing can be handed out
-        weights = by_weight.weights.tolist()
-        shares = (((at, weights[at]) for at in sorted(mine)) for mine in even_shares(weights, workers))
-        members, sizes = flatten(chain.from_iterable(pack(mine, largest_task, 1) for mine in shares))
-        yield Tasks(files, *merge(by_weight[members], sizes))
+    heaviest_first = finest[np.argsort(-finest.weights, kind="stable")]
+    tasks_a_worker = divided_up(share, largest_task)
+    for slack in _SLACKS:
+        target = min(int(share * slack / tasks_a_worker) + 1, largest_task)
+        yield _packed(files, heaviest_first, groups, target, lookback=len(finest))
 
 
 def hand_out(weights: Iterable[int], workers: int) -> list[int]:
@@ -105,7 +119,10 @@ def hand_out(weights: Iterable[int], workers: int) -> list[int]:
     busy: list[tuple[int, int]] = []
     takers = []
     for weight in weights:
-        load, worker = (0, len(busy)) if len(busy) < workers else heapq.heappop(busy)
+        if len(busy) < workers:
+            load, worker = 0, len(busy)
+        else:
+            load, worker = heapq.heappop(busy)
         heapq.heappush(busy, (load + weight, worker))
         takers.append(worker)
     return takers
@@ -121,38 +138,3 @@ def worker_loads(weights: Sequence[int], workers: int) -> list[int]:
     for weight, worker in zip(weights, hand_out(weights, workers), strict=True):
         loads[worker] += weight
     return loads
-
-
-def even_shares(weights: Sequence[int], workers: int) -> list[set[int]]:
-    """Hand out weights, then have the busiest worker trade some for lighter ones while that helps. Return positions.
-
-    >>> even_shares([3, 3, 2, 2, 2], workers=2)
-    [{2, 3, 4}, {0, 1}]
-    """
-    shares: list[set[int]] = [set() for _ in range(min(workers, len(weights)))]
-    for position, worker in enumerate(hand_out(weights, workers)):
-        shares[worker].add(position)
-    by_load = sorted((sum(weights[at] for at in share), worker) for worker, share in enumerate(shares))
-    tries = iter(range(_TRADES + _TRADES_A_WEIGHT * len(weights)))
-    while True:
-        most, busiest = by_load.pop()
-        trades = (
-            (rank, given, taken)
-            for rank, (_, other) in enumerate(by_load)
-            for given in _handfuls(shares[busiest], fewest=1)
-            for taken in _handfuls(shares[other], fewest=0)
-        )
-        for _, (rank, given, taken) in zip(tries, trades, strict=False):
-            relief = sum(weights[at] for at in given) - sum(weights[at] for at in taken)
-            if 0 < relief < most - by_load[rank][0]:
-                break
-        else:
-            return shares
-        load, other = by_load.pop(rank)
-        for worker, new_load in (busiest, most - relief), (other, load + relief):
-            shares[worker] ^= {*given, *taken}
-            insort(by_load, (new_load, worker))
-
-
-def _handfuls(share: set[int], fewest: int) -> Iterator[tuple[int, ...]]:
-    return (handful for size in range(fewest, 3) for handful in combinations(sorted(share), size))

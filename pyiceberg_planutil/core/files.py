@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain
-from operator import attrgetter, lt
-from typing import Any, Protocol, TypeAlias
+from operator import attrgetter
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,15 @@ from pyiceberg_planutil._compat.python import cached_property
 
 Ints: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
+_Whole = TypeVar("_Whole", int, Ints)
 
 MAX_BYTES = 2**62
 """A setting above this counts as this, so that sums fit in 64 bits."""
 SPLITTABLE_FORMATS = (FileFormat.PARQUET, FileFormat.ORC, FileFormat.AVRO)
 FIELD_POSITIONS = {field.name: position for position, field in enumerate(DATA_FILE_TYPE[3].fields)}
 EVERY_POSITION = range(2**62)
+
+_BEFORE_THE_FILE = -1  # what a file's first split offset must exceed
 
 
 @dataclass(init=False)
@@ -41,7 +44,7 @@ def positions_of(task: FileScanTask) -> range:
 
 
 class FileSource(Protocol):
-    """Gives the rest of what is known of files, by number, so that no object need exist until someone asks."""
+    """Makes the objects for files, by their numbers. Planning needs none, so they are made only on request."""
 
     def __getitem__(self, number: int, /) -> FileScanTask: ...
 
@@ -53,7 +56,10 @@ class FileSource(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Files:
-    """A file is its row number. Make them with `Files.of` or `Files.checked`."""
+    """Columns with a row for each data file. A file is known by its row number.
+
+    Make them with `Files.of`, or call `checked` on new ones.
+    """
 
     source: FileSource
     sizes: Ints
@@ -75,18 +81,18 @@ class Files:
 
     @classmethod
     def of(cls, tasks: Sequence[FileScanTask]) -> "Files":
-        for kind in (kinds := set(map(type, tasks))):
+        kinds = set(map(type, tasks))
+        for kind in kinds:
             if not issubclass(kind, FileScanTask):
                 raise TypeError(f"Expected a pyiceberg FileScanTask, got {kind.__name__}")
         names = "file_path", "file_size_in_bytes", "record_count", "file_format", "split_offsets"
-        paths, sizes, rows, formats, offsets = record_values(
-            map(attrgetter("file"), tasks), [FIELD_POSITIONS[name] for name in names]
-        )
+        positions = [FIELD_POSITIONS[name] for name in names]
+        paths, sizes, rows, formats, offsets = record_values(map(attrgetter("file"), tasks), positions)
         offsets = [of_file or () for of_file in offsets]
         deletes = list(map(attrgetter("delete_files"), tasks))
         delete_counts = np.fromiter(map(len, deletes), np.int64, len(tasks))
         delete_bytes = np.zeros_like(delete_counts)
-        delete_bytes[delete_counts > 0] = [sum(map(content_size, of_file)) for of_file in filter(None, deletes)]
+        delete_bytes[delete_counts > 0] = [sum(map(content_size, of_file)) for of_file in deletes if of_file]
         return cls(
             _ListedTasks(tasks, paths),
             sizes=np.array(sizes, np.int64),
@@ -103,21 +109,20 @@ class Files:
     def concatenate(cls, parts: Sequence["Files"]) -> "Files":
         if len(parts) <= 1:
             return parts[0] if parts else cls.of([])
-        columns = {name: [getattr(part, name) for part in parts] for name in cls.__dataclass_fields__}
-        joined: dict[str, Any] = {
-            name: np.concatenate(arrays) for name, arrays in columns.items() if isinstance(arrays[0], np.ndarray)
-        }
-        return cls(_ChainedSources(parts), **joined)
+        names = [name for name in cls.__dataclass_fields__ if isinstance(getattr(parts[0], name), np.ndarray)]
+        columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return cls(_ChainedSources(parts), **columns)
 
     def checked(self) -> "Files":
         """Drop the split offsets of the files for which `usable_offsets` has none."""
         owners = np.arange(len(self)).repeat(self.offset_counts)
-        is_bad = (self.offsets < 0) | (self.offsets >= self.sizes[owners]) | ~self.splittable[owners]
-        is_bad[1:] |= (self.offsets[1:] <= self.offsets[:-1]) & (owners[1:] == owners[:-1])
-        if not is_bad.any():
+        previous = np.append(_BEFORE_THE_FILE, self.offsets)[:-1]
+        previous[firsts_of(self.offset_counts)[self.offset_counts > 0]] = _BEFORE_THE_FILE
+        is_usable = _is_in_place(self.offsets, previous, self.sizes[owners]) & self.splittable[owners]
+        if is_usable.all():
             return self
         counts = self.offset_counts.copy()
-        counts[owners[is_bad]] = 0
+        counts[owners[~is_usable]] = 0
         return replace(self, offsets=self.offsets[counts[owners] > 0], offset_counts=counts)
 
     def by_source(self, numbers: Ints) -> Iterator[tuple[FileSource, Ints, Ints]]:
@@ -130,22 +135,57 @@ class Files:
     @cached_property
     def first_bytes(self) -> Ints:
         """Where each file's first split starts."""
-        return np.append(self.offsets, 0)[np.where(self.offset_counts > 0, firsts_of(self.offset_counts), -1)]
+        has_offsets = self.offset_counts > 0
+        starts = np.zeros(len(self), np.int64)
+        starts[has_offsets] = self.offsets[firsts_of(self.offset_counts)[has_offsets]]
+        return starts
 
 
 def firsts_of(counts: Ints) -> Ints:
-    """Return where each of some consecutive runs starts, given their lengths."""
+    """Return where each of some consecutive runs starts, given their lengths.
+
+    >>> firsts_of(np.array([2, 0, 3])).tolist()
+    [0, 2, 2]
+    """
     firsts: Ints = counts.cumsum() - counts
     return firsts
+
+
+def runs_from(starts: Ints, counts: Ints) -> Ints:
+    """Return the numbers in some runs, one run after another.
+
+    >>> runs_from(np.array([10, 5]), np.array([2, 3])).tolist()
+    [10, 11, 5, 6, 7]
+    """
+    numbers: Ints = np.repeat(starts - firsts_of(counts), counts) + np.arange(counts.sum())
+    return numbers
+
+
+def divided_up(amount: _Whole, divisor: int) -> _Whole:
+    """Divide, and round up.
+
+    >>> divided_up(7, 2)
+    4
+    """
+    return -(-amount // divisor)
 
 
 def usable_offsets(file: DataFile) -> Sequence[int]:
     """Return a file's split offsets if they ascend strictly and lie inside the file, and otherwise none."""
     offsets = file.split_offsets
-    is_inside = offsets and offsets[0] >= 0 and offsets[-1] < file.file_size_in_bytes
-    if offsets and is_inside and file.file_format in SPLITTABLE_FORMATS and all(map(lt, offsets, offsets[1:])):
-        return offsets
-    return ()
+    if not offsets or file.file_format not in SPLITTABLE_FORMATS:
+        return ()
+    if len(offsets) == 1:  # as in every small file, where making an array would be felt
+        is_usable = _is_in_place(offsets[0], _BEFORE_THE_FILE, file.file_size_in_bytes)
+    else:
+        starts = np.fromiter(chain([_BEFORE_THE_FILE], offsets), np.int64)
+        is_usable = _is_in_place(starts[1:], starts[:-1], file.file_size_in_bytes).all()
+    return offsets if is_usable else ()
+
+
+def _is_in_place(offset: Ints | int, previous: Ints | int, file_size: Ints | int) -> Any:
+    """The rule for a split offset, or for an array of them."""
+    return (previous < offset) & (offset < file_size)
 
 
 def v3_field(file: DataFile, name: str) -> Any:

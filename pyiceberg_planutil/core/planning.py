@@ -10,7 +10,7 @@ import numpy as np
 from pyiceberg.table import FileScanTask
 
 from pyiceberg_planutil.arguments import MIB, byte_count, whole_number
-from pyiceberg_planutil.core.files import MAX_BYTES, Files, Ints
+from pyiceberg_planutil.core.files import MAX_BYTES, Files, Ints, divided_up
 from pyiceberg_planutil.core.packing import pack
 from pyiceberg_planutil.core.splits import Splits, merge, merge_up_to, split, weigh
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit, Tasks, split_objects
@@ -49,14 +49,20 @@ def plan_tasks(chunks: Iterable[Files], rules: Rules) -> Tasks:
             own = weighed_splits(chunk, rules, rules.split_size, split_count)
             files.append(chunk)
             splits.append(replace(own, files=own.files + file_count) if file_count else own)
-            file_count, split_count = file_count + len(chunk), split_count + len(own)
+            file_count += len(chunk)
+            split_count += len(own)
             yield own.weights.tolist()
 
     bins = pack(enumerate(chain.from_iterable(weights())), min(rules.split_size, MAX_BYTES), rules.lookback)
     members, sizes = flatten(bins)
-    splits[:] = [Splits.concatenate(splits)]  # each step lets go of the columns before it
-    merged, bounds = merge(splits.pop()[members], sizes)
-    del members, sizes
+
+    # Each step frees the columns before it, which keeps the peak low for millions of files.
+    in_file_order = Splits.concatenate(splits)
+    splits.clear()
+    in_bin_order = in_file_order[members]
+    del in_file_order, members
+    merged, bounds = merge(in_bin_order, sizes)
+    del in_bin_order, sizes
     return Tasks(Files.concatenate(files), merged, bounds)
 
 
@@ -97,7 +103,7 @@ def iter_scan_tasks(
     """Lazily split, pack and merge files, holding only the open bins and a chunk of the input."""
     rules = _checked(split_size, lookback, open_file_cost)
     chunks = map(Files.of, _growing_chunks(iter(files)))
-    splits = chain.from_iterable(split_objects(c, weighed_splits(c, rules, rules.split_size)) for c in chunks)
+    splits = (one for chunk in chunks for one in split_objects(chunk, weighed_splits(chunk, rules, rules.split_size)))
     bins = pack(((one, one.weight) for one in splits), min(rules.split_size, MAX_BYTES), rules.lookback)
     return chain.from_iterable(map(_merged, _growing_chunks(bins)))
 
@@ -121,7 +127,7 @@ def adjust_split_size(scan_size: int, parallelism: int, split_size: int | str) -
     """
     scan_size, parallelism = whole_number("scan_size", scan_size, 0), whole_number("parallelism", parallelism)
     size = byte_count("split_size", split_size)
-    if -(-scan_size // size) >= parallelism:
+    if divided_up(scan_size, size) >= parallelism:
         return size
     return max(scan_size // parallelism, min(MIN_ADJUSTED_SPLIT_SIZE, size))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyiceberg_planutil.core.files import MAX_BYTES, Files, Ints, firsts_of
+from pyiceberg_planutil.core.files import MAX_BYTES, Files, Ints, divided_up, firsts_of
 from pyiceberg_planutil.errors import LimitExceededError
 
 # These bound the splits made by tiling, whose number is not bounded by the size of the metadata.
@@ -42,21 +42,28 @@ def split(files: Files, split_size: int, tiles_so_far: int = 0) -> Splits:
     sizes = np.maximum(files.sizes, 0)
     tiles = count_tiles(files, split_size, tiles_so_far)
     counts = files.offset_counts + tiles
-    numbers, firsts = np.arange(len(files)).repeat(counts), firsts_of(counts)
+    numbers = np.arange(len(files)).repeat(counts)
+    firsts = firsts_of(counts)
 
     is_tile = tiles[numbers] > 0
-    starts = (np.arange(len(numbers)) - firsts[numbers]) * is_tile * min(split_size, MAX_BYTES)
+    place_in_file = np.arange(len(numbers)) - firsts[numbers]
+    starts = np.empty_like(numbers)
+    starts[is_tile] = place_in_file[is_tile] * min(split_size, MAX_BYTES)
     starts[~is_tile] = files.offsets
+
+    # A split ends where the next begins, and a file's last at the end of the file.
     ends = np.empty_like(starts)
     ends[:-1] = starts[1:]
     ends[firsts + counts - 1] = sizes
-    return Splits(numbers, starts, lengths := ends - starts, lengths)
+    lengths = ends - starts
+    return Splits(numbers, starts, lengths, weights=lengths)
 
 
 def weigh(files: Files, splits: Splits, open_file_cost: int) -> Splits:
     """Weigh each split: its bytes and those of its delete files, or the cost of opening them all if that is more."""
     cost = min(open_file_cost, MAX_BYTES)
-    opening = np.minimum(files.delete_counts + 1, MAX_BYTES // max(cost, 1)) * cost
+    files_opened = np.minimum(files.delete_counts + 1, MAX_BYTES // max(cost, 1))  # so that the product cannot overflow
+    opening = files_opened * cost
     read = splits.lengths if files.shares is None else (splits.lengths * files.shares[splits.files]).astype(np.int64)
     return replace(splits, weights=np.maximum(read + files.delete_bytes[splits.files], opening[splits.files]))
 
@@ -68,10 +75,10 @@ def merge(splits: Splits, bin_sizes: Sequence[int] | Ints) -> tuple[Splits, Ints
     """
     bounds = np.zeros(len(bin_sizes) + 1, np.int64)
     bounds[1:] = np.asarray(bin_sizes).cumsum()
-    is_first = np.ones(len(splits) + 1, np.bool_)
-    is_first[1:-1] = (splits.files[1:] != splits.files[:-1]) | (
-        splits.starts[1:] != (splits.starts + splits.lengths)[:-1]
-    )
+    ends = splits.starts + splits.lengths
+    continues_previous = (splits.files[1:] == splits.files[:-1]) & (splits.starts[1:] == ends[:-1])
+    is_first = np.ones(len(splits) + 1, np.bool_)  # of a run to join; the last stands for the end
+    is_first[1:-1] = ~continues_previous
     is_first[bounds] = True
     if is_first.all():
         return splits, bounds
@@ -82,32 +89,38 @@ def merge(splits: Splits, bin_sizes: Sequence[int] | Ints) -> tuple[Splits, Ints
 
 def merge_up_to(files: Files, splits: Splits, target: int, open_file_cost: int) -> Splits:
     """Join each file's splits into runs that weigh up to `target`, and so pay once for opening and for deletes."""
-    lightest = weigh(files, replace(splits, lengths=np.zeros_like(splits.lengths)), open_file_cost).weights
-    room = np.maximum(lightest, min(target, MAX_BYTES)) - files.delete_bytes[splits.files]
+    empty = replace(splits, lengths=np.zeros_like(splits.lengths))
+    least_weights = weigh(files, empty, open_file_cost).weights
+    room = np.maximum(least_weights, min(target, MAX_BYTES)) - files.delete_bytes[splits.files]
     shares = np.ones(len(splits)) if files.shares is None else files.shares[splits.files]
-    is_first = np.ones(len(splits) + 1, np.bool_)
-    later = np.flatnonzero(splits.files[1:] == splits.files[:-1]) + 1
-    columns = later, splits.starts[later - 1], splits.starts[later], splits.lengths[later], shares[later], room[later]
+    ends = splits.starts + splits.lengths
+
+    is_first = np.ones(len(splits) + 1, np.bool_)  # of a run; the last stands for the end
+    later = np.flatnonzero(splits.files[1:] == splits.files[:-1]) + 1  # the splits that are not their file's first
+    columns = later, splits.starts[later - 1], ends[later], shares[later], room[later]
     run_start = 0
-    for at, start_before, start, length, share, most in zip(*(column.tolist() for column in columns), strict=True):
+    for at, previous_start, end, share, most in zip(*(column.tolist() for column in columns), strict=True):
         if is_first[at - 1]:
-            run_start = start_before
-        is_first[at] = int((start + length - run_start) * share) > most
-    return weigh(files, merge(splits, np.diff(np.flatnonzero(is_first)))[0], open_file_cost)
+            run_start = previous_start
+        is_first[at] = int((end - run_start) * share) > most
+    runs, _ = merge(splits, bin_sizes=np.diff(np.flatnonzero(is_first)))
+    return weigh(files, runs, open_file_cost)
 
 
 def count_tiles(files: Files, split_size: int, tiles_so_far: int = 0) -> Ints:
     """Return how many tiles each file without split offsets is cut into, or refuse if they are too many."""
+    by_size = np.where(files.splittable, divided_up(files.sizes, min(split_size, MAX_BYTES)), 1)
     # Java gives a file of size 0 no split, which loses its rows if the recorded size is wrong.
-    tiles: Ints = np.maximum(-(-files.sizes // min(split_size, MAX_BYTES)) * files.splittable, 1) * (
-        files.offset_counts == 0
-    )
-    if (most := tiles.max(initial=0)) > MAX_TILES_IN_A_FILE:
-        what, count, limit = files.source[int(tiles.argmax())].file.file_path, most, MAX_TILES_IN_A_FILE
-    elif most > 1 and (total := tiles_so_far + tiles.sum()) > MAX_TILES_IN_A_PLAN:
-        what, count, limit = "the scan", total, MAX_TILES_IN_A_PLAN
-    else:
-        return tiles
-    raise LimitExceededError(
+    tiles = np.where(files.offset_counts == 0, np.maximum(by_size, 1), 0)
+    most = int(tiles.max(initial=0))
+    if most > MAX_TILES_IN_A_FILE:
+        raise _too_many(split_size, files.source[int(tiles.argmax())].file.file_path, most, MAX_TILES_IN_A_FILE)
+    if most > 1 and (total := tiles_so_far + int(tiles.sum())) > MAX_TILES_IN_A_PLAN:
+        raise _too_many(split_size, "the scan", total, MAX_TILES_IN_A_PLAN)
+    return tiles
+
+
+def _too_many(split_size: int, what: str, count: int, limit: int) -> LimitExceededError:
+    return LimitExceededError(
         f"A split size of {split_size:,} bytes would cut {what} into {count:,} splits; the limit is {limit:,}"
     )

@@ -1,4 +1,4 @@
-"""The units of work that planning gives. They are kept as columns, and become objects when someone asks."""
+"""The units of work that planning gives. They are kept as columns, and become objects on request."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
@@ -18,8 +18,8 @@ from pyiceberg_planutil.core.files import (
     Flags,
     Ints,
     content_size,
-    firsts_of,
     positions_of,
+    runs_from,
     usable_offsets,
 )
 from pyiceberg_planutil.core.splits import Splits
@@ -75,7 +75,8 @@ class FileSplit(_SplitSlots):
         file = self.task.file
         positions = positions_of(self.task)
         rows = min(file.record_count, positions.stop) - positions.start
-        data_bytes = file.file_size_in_bytes - next(iter(usable_offsets(file)), 0)
+        offsets = usable_offsets(file)
+        data_bytes = file.file_size_in_bytes - (offsets[0] if offsets else 0)
         return int(min(self.length / data_bytes, 1) * rows) if data_bytes > 0 else rows
 
     def __eq__(self, other: object) -> bool:
@@ -96,7 +97,10 @@ class FileSplit(_SplitSlots):
         return self.path, self.start, self.length
 
     def _task_to_ship(self) -> FileScanTask:
-        """Keep only the split offsets that a reader uses. In ORC that is all: they alone tell where stripes lie."""
+        """Return the task with only the split offsets that a reader of this split uses.
+
+        An ORC file keeps them all, because they alone tell where its stripes lie.
+        """
         task = self.task
         if len(task.file.split_offsets or ()) <= 1 or task.file.file_format == FileFormat.ORC:
             return task
@@ -115,7 +119,8 @@ def piece_starts(offsets: Iterable[int], start: int, end: int) -> Iterator[int]:
     if end - start >= 2 * PIECE_BYTES:
         for offset in offsets:
             if start + PIECE_BYTES <= offset < end:
-                yield (start := offset)
+                yield offset
+                start = offset
 
 
 def checked_splits(splits: Iterable[FileSplit]) -> list[FileSplit]:
@@ -204,8 +209,8 @@ class Tasks(Sequence[CombinedFileScanTask]):
     def take(self, numbers: Ints) -> "Tasks":
         counts = self.bounds[numbers + 1] - self.bounds[numbers]
         bounds = np.concatenate([[0], counts.cumsum()])
-        members = np.repeat(self.bounds[numbers] - firsts_of(counts), counts) + np.arange(bounds[-1])
-        return Tasks(self.files, self.splits[members], bounds, self.keys and [self.keys[n] for n in numbers.tolist()])
+        keys = [self.keys[number] for number in numbers.tolist()] if self.keys else ()
+        return Tasks(self.files, self.splits[runs_from(self.bounds[numbers], counts)], bounds, keys)
 
     def keeping(self, is_kept: Flags) -> "Tasks":
         """Keep some of the splits, and the tasks that have any."""
@@ -253,10 +258,10 @@ class Tasks(Sequence[CombinedFileScanTask]):
 
 
 def split_objects(files: Files, splits: Splits) -> Iterator[FileSplit]:
-    source, columns = files.source, (splits.files, splits.starts, splits.lengths, splits.weights)
-    for path, number, start, length, weight in zip(
-        source.paths(splits.files), *(c.tolist() for c in columns), strict=True
-    ):
+    """Make a `FileSplit` of each row."""
+    source = files.source
+    columns = [column.tolist() for column in (splits.files, splits.starts, splits.lengths, splits.weights)]
+    for path, number, start, length, weight in zip(source.paths(splits.files), *columns, strict=True):
         split: Any = _SplitSlots()
         split.path, split.start, split.length = path, start, length
         split.weight, split._source, split._number = weight, source, number

@@ -61,23 +61,27 @@ def _plain_text(page: Page) -> str:
 
 
 def _pairs(pairs: dict[str, str], console: Console, width: int) -> Iterator[Text]:
-    names = max(map(len, pairs))
+    name_width = max(map(len, pairs))
+    text_width = max(width - name_width - 2 * len(_GAP), _NARROWEST_COLUMN)
     for name, text in pairs.items():
-        for number, line in enumerate(Text(text).wrap(console, max(width - names - 2 * len(_GAP), _NARROWEST_COLUMN))):
-            yield Text.assemble(_GAP, (("" if number else name).ljust(names), "dim"), _GAP, line.plain.rstrip())
+        for number, line in enumerate(Text(text).wrap(console, text_width)):
+            label = name if number == 0 else ""
+            yield Text.assemble(_GAP, (label.ljust(name_width), "dim"), _GAP, line.plain.rstrip())
 
 
 def _charts(page: Page, width: int, block: str) -> Iterator[Text]:
     bars = [bar for chart in page.charts for bar in chart.bars]
-    labels = max((len(bar.label) for bar in bars), default=0)
-    figures = max((len(bar.figure) for bar in bars), default=0)
-    room = min(max(width - labels - figures - 2 * len(_GAP) - 1, _NARROWEST_COLUMN), _LONGEST_BAR)
+    label_width = max((len(bar.label) for bar in bars), default=0)
+    figure_width = max((len(bar.figure) for bar in bars), default=0)
+    free_width = width - label_width - figure_width - 2 * len(_GAP) - 1
+    longest = min(max(free_width, _NARROWEST_COLUMN), _LONGEST_BAR)
     for chart in page.charts:
-        yield Text.assemble("\n", (chart.title, "bold"), (chart.note and _GAP + chart.note, "dim"))
+        note = _GAP + chart.note if chart.note else ""
+        yield Text.assemble("\n", (chart.title, "bold"), (note, "dim"))
         for bar in chart.bars:
-            blocks = block * max(round(chart.share(bar) * room), bar.amount > 0)
-            drawn = (blocks and blocks + " ", _STYLES[bar.tone])
-            yield Text.assemble(_GAP, bar.label.ljust(labels), _GAP, drawn, bar.figure)
+            length = max(round(chart.share(bar) * longest), 1)
+            drawn = block * length + " " if bar.amount > 0 else ""
+            yield Text.assemble(_GAP, bar.label.ljust(label_width), _GAP, (drawn, _STYLES[bar.tone]), bar.figure)
 
 
 def _html(page: Page) -> str:
@@ -114,7 +118,7 @@ def _pair(name: str, text: str, width: str) -> str:
 
 
 def _text(text: str, style: str = "") -> str:
-    """The one way in for text. The classes keep MathJax from taking dollar signs for a formula."""
+    """Escape text; all of a page's goes through here. The classes keep MathJax away from its dollar signs."""
     return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(text)}</div>'
 
 

@@ -16,6 +16,7 @@ from pyiceberg_planutil.expressions.predicates import Filter
 _MOST_VALUES = 5
 _MOST_TERMS = 6
 _DEEPEST = 3
+_LONGEST_VALUE = 40
 
 _OPERATORS: dict[type, str] = {
     ex.IsNull: "IS NULL",
@@ -33,7 +34,6 @@ _OPERATORS: dict[type, str] = {
     ex.StartsWith: "LIKE",
     ex.NotStartsWith: "NOT LIKE",
 }
-_TIMES = {DateLiteral: to_human_day, TimestampLiteral: to_human_timestamp}
 
 
 def filter_detail(row_filter: Filter, schema: Schema) -> str:
@@ -55,7 +55,8 @@ def describe_filter(expression: BooleanExpression, depth: int = 0) -> str:
     if isinstance(expression, ex.And | ex.Or):
         terms = list(operands(expression, type(expression)))
         texts = [describe_filter(term, depth + 1) for term in terms[:_MOST_TERMS]]
-        texts += [f"... {len(terms) - _MOST_TERMS:,} more"] * (len(terms) > _MOST_TERMS)
+        if len(terms) > _MOST_TERMS:
+            texts.append(f"... {len(terms) - _MOST_TERMS:,} more")
         text = f" {type(expression).__name__.upper()} ".join(texts)
         return f"({text})" if depth else text
     return "true" if isinstance(expression, ex.AlwaysTrue) else "false"
@@ -67,12 +68,22 @@ def _predicate(predicate: Any) -> str:
         first = nsmallest(_MOST_VALUES, predicate.literals, key=lambda literal: (type(literal).__name__, literal.value))
         return f"{start} ({listed(list(map(_literal, first)), _MOST_VALUES, len(predicate.literals))})"
     if isinstance(predicate, ex.StartsWith | ex.NotStartsWith):
-        return f"{start} {_literal(predicate.literal)[:-1]}%'"
+        unclosed = _literal(predicate.literal)[:-1]
+        return f"{start} {unclosed}%'"
     return f"{start} {_literal(predicate.literal)}" if isinstance(predicate, ex.LiteralPredicate) else start
 
 
 def _literal(literal: Any) -> str:
-    value = next((show(literal.value) for kind, show in _TIMES.items() if isinstance(literal, kind)), literal.value)
+    value = literal.value
+    if isinstance(literal, DateLiteral):
+        return _quoted(to_human_day(value))
+    if isinstance(literal, TimestampLiteral):
+        return _quoted(to_human_timestamp(value))
     if isinstance(value, bytes):
-        return f"X'{shortened(value.hex(), 40)}'"
-    return "'{}'".format(shortened(value, 40).replace("'", "''")) if isinstance(value, str) else str(value).lower()
+        return f"X{_quoted(value.hex())}"
+    return _quoted(value) if isinstance(value, str) else str(value).lower()
+
+
+def _quoted(text: str) -> str:
+    escaped = shortened(text, _LONGEST_VALUE).replace("'", "''")
+    return f"'{escaped}'"

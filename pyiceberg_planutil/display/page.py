@@ -1,4 +1,4 @@
-"""All that an explanation says, as plain text and bar lengths. The renderings add only looks."""
+"""All that an explanation says, as plain text and bar lengths. The terminal and HTML forms add only style."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple

@@ -9,8 +9,10 @@ def size(count: float) -> str:
     >>> [size(count) for count in (0, 1023, 1536, 2**20 - 1, 2**27)]
     ['0 B', '1023 B', '1.5 KiB', '1 MiB', '128 MiB']
     """
-    power = next((power for power in range(len(_UNITS)) if round(count / 1024**power) < 1024), len(_UNITS) - 1)
-    number = count / 1024**power
+    number, power = count, 0
+    while round(number) >= 1024 and power < len(_UNITS) - 1:
+        number /= 1024
+        power += 1
     return f"{round(number, 1 if number < 100 else 0):g} {_UNITS[power]}"
 
 
@@ -58,4 +60,5 @@ def listed(items: list[str], most: int, total: int | None = None) -> str:
     'a, b, ... 2 more'
     """
     left_out = (total or len(items)) - most
-    return ", ".join(items[:most] + [f"... {left_out:,} more"] * (left_out > 0))
+    shown = ", ".join(items[:most])
+    return f"{shown}, ... {left_out:,} more" if left_out > 0 else shown

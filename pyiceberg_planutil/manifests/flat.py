@@ -45,7 +45,8 @@ class AvroFile(NamedTuple):
     def records(self) -> Iterator[bytes]:
         size = 0
         for some in self.blocks.inflated(self.header.codec):
-            if (size := size + len(some)) > MAX_MANIFEST_BYTES:
+            size += len(some)
+            if size > MAX_MANIFEST_BYTES:
                 raise ValueError(f"it holds more than {MAX_MANIFEST_BYTES:,} bytes once inflated, which is the limit")
             yield some
 
@@ -75,6 +76,7 @@ class FlatSchema:
         return dict(zip(names, batch.columns, strict=True))
 
     def _flatten(self, name: str, avro_type: Any) -> Iterator[tuple[str, Any]]:
+        """Yield the name and the type of each flat field of a record, or of a union that holds one."""
         record: dict[str, Any] = next(iter(branches(avro_type)), {"fields": []})
         if "fields" not in record:
             raise ValueError(f"its {name} is not a record")
@@ -129,12 +131,13 @@ def column(decoded: Mapping[str, pa.Array], name: str, arrow_type: pa.DataType, 
 
 
 def _named_by_id(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yield a record's fields under the spec's names. A name counts only where no id says otherwise."""
-    taken = {_SPEC_NAMES.get(field.get("field-id")) for field in record["fields"]}
+    """Yield a record's fields under the spec's names. A field with no known id keeps its name, if that is free."""
+    named_by_id = {_SPEC_NAMES.get(field.get("field-id")) for field in record["fields"]}
     for position, field in enumerate(record["fields"]):
-        name = _OLD_NAMES.get(field["name"], field["name"])
-        by_name = name if name not in taken else f"unknown_{record['name']}_{position}"
-        yield _SPEC_NAMES.get(field.get("field-id"), by_name), field["type"]
+        own_name = _OLD_NAMES.get(field["name"], field["name"])
+        if own_name in named_by_id:
+            own_name = f"unknown_{record['name']}_{position}"
+        yield _SPEC_NAMES.get(field.get("field-id"), own_name), field["type"]
 
 
 def _renamed(avro_type: Any) -> Any:
@@ -145,11 +148,13 @@ def _renamed(avro_type: Any) -> Any:
         return list(map(_renamed, avro_type))
     if "fields" in avro_type:
         return avro_type | {"fields": [{"name": name, "type": _renamed(t)} for name, t in _named_by_id(avro_type)]}
-    match _renamed(avro_type.get("items", "null")):
-        case [{"fields": fields} as record]:  # a union of one
+    if "items" not in avro_type:
+        return avro_type
+    match _renamed(avro_type["items"]):
+        case [{"fields": fields} as record]:  # a union of one record: its branch number becomes a field
             return avro_type | {"items": record | {"fields": [{"name": "branch", "type": "int"}, *fields]}}
         case items:
-            return avro_type | {"items": items} if "items" in avro_type else avro_type
+            return avro_type | {"items": items}
 
 
 def with_spec_names(text: bytes) -> Any:

@@ -49,8 +49,10 @@ class MetricMaps:
     def look_up(self, field_ids: Sequence[int]) -> list[pa.Array]:
         """Return a column of values for each of some ids, which ascend."""
         found = np.flatnonzero(np.isin(self._keys[: self._bounds[-1]], field_ids, kind="sort"))
-        places = np.full((len(field_ids), self._rows), -1)
-        places[np.searchsorted(field_ids, self._keys[found]), np.searchsorted(self._bounds, found, "right") - 1] = found
+        columns = np.searchsorted(field_ids, self._keys[found])
+        rows = np.searchsorted(self._bounds, found, "right") - 1
+        places = np.full((len(field_ids), self._rows), -1)  # where among all values each column's are, row by row
+        places[columns, rows] = found
         values = self._values.take(pa.array(places.ravel(), mask=places.ravel() < 0))
         return [values.slice(number * self._rows, self._rows) for number in range(len(field_ids))]
 
@@ -61,9 +63,9 @@ class MetricMaps:
         return np.where(whole > 0, selected / np.maximum(whole, 1), 1.0)
 
     def has_value_or_is_empty(self, wanted: Ints) -> Flags:
-        """Tell whether each map is empty or has its `wanted` value. Mostly that is its first."""
+        """Tell whether each map is empty or holds its `wanted` value."""
         values, lengths = _numbers(self._values, -1), np.diff(self._bounds)
-        if not len(values) or (values.take(self._bounds[:-1], mode="clip") == wanted).all():
+        if not len(values) or (values.take(self._bounds[:-1], mode="clip") == wanted).all():  # usually it is the first
             return np.ones(self._rows, np.bool_)
         matches = self._totals(values[: self._bounds[-1]] == np.repeat(wanted, lengths))
         flags: Flags = (matches > 0) | (lengths == 0)
@@ -77,36 +79,40 @@ def file_statistics(entries: pa.RecordBatch, field_id: int, field_type: IcebergT
     """Describe one column in each of the entries' files, from the columns named like `lower_bounds.7`."""
     lower, upper, values, nulls, nans = (entries[f"{name}.{field_id}"] for name in METRICS)
     value_counts, null_counts, nan_counts = (_numbers(counts, -1) for counts in (values, nulls, nans))
-    special = np.maximum(null_counts, 0) + np.maximum(nan_counts, 0)
+    nulls_and_nans = np.maximum(null_counts, 0) + np.maximum(nan_counts, 0)
     # Some writers count neither as values nor as nulls the rows in which a struct around the column is null.
     # Others count no null as a value, so that both counts can be equal by chance.
     is_partial = (value_counts >= 0) & (value_counts != entries["record_count"].to_numpy())
+    only_nulls_and_nans = (value_counts == nulls_and_nans) & (nulls_and_nans > 0) & ~is_partial
+    only_nulls = (value_counts == null_counts) & (null_counts > 0) & ~is_partial
     has_bounds = pc.or_(lower.is_valid(), upper.is_valid())
     statistics = Statistics(
         lower,
         upper,
-        may_have_values=pc.or_(pa.array((value_counts != special) | (special == 0) | is_partial), has_bounds),
+        may_have_values=pc.or_(pa.array(~only_nulls_and_nans), has_bounds),
         may_have_nulls=pa.array((null_counts != 0) | is_partial),
-        may_have_nans=pa.array((nan_counts != 0) & ((value_counts != null_counts) | (null_counts <= 0) | is_partial)),
+        may_have_nans=pa.array((nan_counts != 0) & ~only_nulls),
     )
-    is_uuid = isinstance(field_type, UUIDType)
-    one_row_group = is_uuid and pc.equal(pc.list_value_length(entries["split_offsets"]), 1).fill_null(False)
-    return _with_trusted_bounds(statistics, field_type, truncation, one_row_group)
+    has_one_row_group: pa.Array | bool = False
+    if isinstance(field_type, UUIDType):  # no other type needs to know
+        has_one_row_group = pc.equal(pc.list_value_length(entries["split_offsets"]), 1).fill_null(False)
+    return _with_trusted_bounds(statistics, field_type, truncation, one_order=has_one_row_group)
 
 
 def summary_statistics(summaries: Mapping[str, pa.Array], field_type: IcebergType, table: TableView) -> Statistics:
     """Describe one partition field in each of some manifests. Bounds may be absent although there are values."""
     count = len(next(iter(summaries.values())))
-    lower, upper, nulls, nans = (
-        cast_primitive(summaries.get(name, pa.nulls(count)), kind)
-        for names, kind in (
-            (("lower_bound", "upper_bound"), pa.binary()),
-            (("contains_null", "contains_nan"), pa.bool_()),
-        )
-        for name in names
+
+    def column(name: str, arrow_type: pa.DataType) -> pa.Array:
+        return cast_primitive(summaries.get(name, pa.nulls(count)), arrow_type)
+
+    statistics = Statistics(
+        column("lower_bound", pa.binary()),
+        column("upper_bound", pa.binary()),
+        may_have_values=pa.repeat(True, count),
+        may_have_nulls=pc.or_(column("contains_null", pa.bool_()).fill_null(True), table.has_imported_files),
+        may_have_nans=column("contains_nan", pa.bool_()).fill_null(True),
     )
-    nulls = pc.or_(nulls.fill_null(True), table.has_imported_files)
-    statistics = Statistics(lower, upper, pa.repeat(True, count), nulls, nans.fill_null(True))
     return _with_trusted_bounds(statistics, field_type, table.shortest_truncation, one_order=True)
 
 
@@ -140,10 +146,10 @@ def _in_either_order(lower: pa.Array, upper: pa.Array, one_order: pa.Array | boo
     lower, upper = (pc.if_else(pc.equal(pc.binary_length(bound), 16), bound, None) for bound in (lower, upper))
     sign = pa.scalar(b"\x80")
     ordered = pc.and_(pc.less_equal(lower, upper).fill_null(False), one_order)
-    low_half, high_half = pc.binary_slice(lower, 0, 8), pc.binary_slice(upper, 0, 8)
-    second_half_is_sure = pc.and_(ordered, pc.equal(low_half, high_half))
-    lower = pc.if_else(second_half_is_sure, lower, low_half)
-    upper = pc.if_else(second_half_is_sure, upper, pc.binary_join_element_wise(high_half, b"\xff" * 8, b""))
+    lower_prefix, upper_prefix = pc.binary_slice(lower, 0, 8), pc.binary_slice(upper, 0, 8)
+    second_half_is_sure = pc.and_(ordered, pc.equal(lower_prefix, upper_prefix))
+    lower = pc.if_else(second_half_is_sure, lower, lower_prefix)
+    upper = pc.if_else(second_half_is_sure, upper, pc.binary_join_element_wise(upper_prefix, b"\xff" * 8, b""))
     return (
         pc.if_else(pc.or_(ordered, pc.less(lower, sign)), lower, None),
         pc.if_else(pc.or_(ordered, pc.greater_equal(upper, sign)), upper, None),

@@ -23,11 +23,16 @@ class Boxes(NamedTuple):
     def take(self, which: Ints) -> "Boxes":
         return Boxes(*(array[:, which] for array in self))
 
+    def only(self, dimension: int) -> "Boxes":
+        return Boxes(*(array[dimension, None] for array in self))
+
     def overlap(self, others: "Boxes") -> Flags:
         """Tell whether each of these (a row) overlaps each of the others (a column) in every dimension."""
         lower, upper, flags = (array[:, :, None] for array in self)
         other_lower, other_upper, other_flags = (array[:, None, :] for array in others)
-        pairs: Flags = (((lower <= other_upper) & (other_lower <= upper)) | (flags & other_flags != 0)).all(axis=0)
+        ranges_overlap = (lower <= other_upper) & (other_lower <= upper)
+        share_a_flag = (flags & other_flags) != 0
+        pairs: Flags = (ranges_overlap | share_a_flag).all(axis=0)
         return pairs
 
 
@@ -45,24 +50,28 @@ def group_by_overlap(boxes: Boxes, others: Boxes) -> Iterator[Group]:
     while pending:
         members, certain, possible = pending.pop()
         own = boxes.take(members)
-        hull_and_core = Boxes(
-            np.stack([own.lower.min(axis=1), own.lower.max(axis=1)], axis=1),
-            np.stack([own.upper.max(axis=1), own.upper.min(axis=1)], axis=1),
-            np.stack([join.reduce(own.flags, axis=1) for join in (np.bitwise_or, np.bitwise_and)], axis=1),
-        )
-        meets_some, meets_all = hull_and_core.overlap(others.take(possible))
-        certain, possible = (*certain, possible[meets_all]), possible[meets_some & ~meets_all]
+        hull_and_core = _hull_and_core(own)
+        may_meet_some, meets_all = hull_and_core.overlap(others.take(possible))
+        certain = (*certain, possible[meets_all])
+        possible = possible[may_meet_some & ~meets_all]
         if len(members) * len(possible) <= _PAIRS_AT_ONCE:
             yield Group(members, certain, possible)
             continue
-        doubts = [_doubt(hull_and_core, others.take(possible), at) for at in range(len(own.lower))]
-        lower, upper, flags = (array[np.argmax(doubts)] for array in own)
-        pending += (
-            Group(half, certain, possible) for half in np.array_split(members[np.lexsort((upper, lower, flags))], 2)
-        )
+        in_doubt = others.take(possible)
+        worst = np.argmax([_doubt(hull_and_core, in_doubt, dimension) for dimension in range(len(own.lower))])
+        order = np.lexsort((own.upper[worst], own.lower[worst], own.flags[worst]))
+        for half in np.array_split(members[order], 2):
+            pending.append(Group(half, certain, possible))
+
+
+def _hull_and_core(boxes: Boxes) -> Boxes:
+    """Return two boxes. What misses the first overlaps none of `boxes`; what overlaps the second overlaps them all."""
+    hull = boxes.lower.min(axis=1), boxes.upper.max(axis=1), np.bitwise_or.reduce(boxes.flags, axis=1)
+    core = boxes.lower.max(axis=1), boxes.upper.min(axis=1), np.bitwise_and.reduce(boxes.flags, axis=1)
+    return Boxes(*(np.stack(pair, axis=1) for pair in zip(hull, core, strict=True)))
 
 
 def _doubt(hull_and_core: Boxes, others: Boxes, dimension: int) -> int:
     """Count the others that one dimension leaves in doubt."""
-    line, other_lines = (Boxes(*(array[dimension, None] for array in boxes)) for boxes in (hull_and_core, others))
-    return int(np.count_nonzero(~line.overlap(other_lines)[1]))
+    _, meets_all = hull_and_core.only(dimension).overlap(others.only(dimension))
+    return int(np.count_nonzero(~meets_all))

@@ -9,7 +9,8 @@ import pyarrow as pa
 from more_itertools import constrained_batches
 
 from pyiceberg_planutil.arguments import MIB
-from pyiceberg_planutil.manifests.entries import EntryCache, EntryProjection, read_entries
+from pyiceberg_planutil.manifests.decoding import EntryProjection
+from pyiceberg_planutil.manifests.entries import EntryCache, read_entries
 from pyiceberg_planutil.manifests.lists import Manifest
 from pyiceberg_planutil.manifests.pruning import Pruner
 from pyiceberg_planutil.manifests.records import Entries

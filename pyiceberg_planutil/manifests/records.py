@@ -1,4 +1,4 @@
-"""Decoded manifest entries, and the pyiceberg objects that are made of them when someone asks."""
+"""Decoded manifest entries, and the pyiceberg objects that are made of them on request."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from pyiceberg.types import IcebergType, UUIDType
 
 from pyiceberg_planutil.core.files import FIELD_POSITIONS, Ints, partition_tuple, set_data_sequence_number
 from pyiceberg_planutil.expressions.statistics import Statistics
-from pyiceberg_planutil.manifests.entries import FORMATS
+from pyiceberg_planutil.manifests.decoding import FORMATS
 from pyiceberg_planutil.manifests.metrics import file_statistics
 from pyiceberg_planutil.manifests.table import TableView
 
@@ -46,7 +46,7 @@ class Entries:
         return numbers
 
     def statistics(self, field_id: int, field_type: IcebergType) -> Statistics:
-        """Describe a column in each file. A partition value comes before what an imported file itself holds."""
+        """Describe a column in each file. An identity partition value is used before the file's own metrics."""
         for position, field in enumerate(self.spec.fields):
             is_typed = self.table.partition_types(self.spec.spec_id)[position] is not None
             if field.source_id == field_id and isinstance(field.transform, IdentityTransform) and is_typed:
@@ -54,23 +54,21 @@ class Entries:
         return file_statistics(self.batch, field_id, field_type, self.table.shortest_truncation)
 
     def partition_statistics(self, position: int, field_type: IcebergType) -> Statistics:
+        """Describe a partition field in each file. An imported file may hold nulls besides its partition's value."""
         statistics = Statistics.of_constants(self.batch[f"partition_{position}"], field_type)
         if not self.table.has_imported_files:
             return statistics
         nulls = f"null_value_counts.{self.spec.fields[position].source_id}"
-        if self.numbers("content").any() or self.batch.schema.get_field_index(nulls) < 0:
+        are_deletes = self.numbers("content").any()
+        if are_deletes or not self._has_column(nulls):
             return replace(statistics, may_have_nulls=pa.repeat(True, len(self)))
         return replace(statistics, may_have_nulls=pc.or_(statistics.may_have_nulls, self.numbers(nulls) > 0))
 
     def partitions(self, start: int = 0, stop: int | None = None) -> list[tuple[Any, ...]]:
         """Return files' partition values, as pyiceberg gives them."""
-        batch, columns = self.batch[start:stop], []
-        for position, field_type in enumerate(self.table.partition_types(self.spec.spec_id)):
-            values = batch[f"partition_{position}"]
-            if isinstance(field_type, UUIDType):
-                columns.append([value and UUID(bytes=value) for value in values.to_pylist()])
-            else:
-                columns.append(comparable(values.to_pylist()) if values.type == pa.float64() else values.to_pylist())
+        batch = self.batch[start:stop]
+        types = self.table.partition_types(self.spec.spec_id)
+        columns = [_python_values(batch[f"partition_{position}"], kind) for position, kind in enumerate(types)]
         return list(zip(*columns, strict=True)) if columns else [()] * len(batch)
 
     def data_file(self, row: int) -> DataFile:
@@ -81,7 +79,7 @@ class Entries:
 
     def _data_files(self, start: int, stop: int) -> list[DataFile]:
         batch = self.batch[start:stop]
-        known = {name: batch[name].to_pylist() for name in FIELD_POSITIONS if batch.schema.get_field_index(name) >= 0}
+        known = {name: batch[name].to_pylist() for name in FIELD_POSITIONS if self._has_column(name)}
         known["content"] = [_CONTENTS[content] for content in known["content"]]
         known["file_format"] = [FORMATS[number] for number in known["file_format"]]
         known["partition"] = [Record(*values) for values in self.partitions(start, stop)]
@@ -90,6 +88,16 @@ class Entries:
             file.spec_id = self.spec.spec_id
             set_data_sequence_number(file, sequence_number)
         return files
+
+    def _has_column(self, name: str) -> bool:
+        return bool(self.batch.schema.get_field_index(name) >= 0)
+
+
+def _python_values(values: pa.Array, field_type: IcebergType | None) -> list[Any]:
+    listed: list[Any] = values.to_pylist()
+    if isinstance(field_type, UUIDType):
+        return [None if value is None else UUID(bytes=value) for value in listed]
+    return comparable(listed) if values.type == pa.float64() else listed
 
 
 def partition_key(values: Iterable[Any]) -> Hashable:
@@ -100,7 +108,13 @@ def partition_key(values: Iterable[Any]) -> Hashable:
     >>> partition_key([0.0]) == partition_key([-0.0])
     False
     """
-    return tuple([v.hex() if isinstance(v, float) else v.bytes if isinstance(v, UUID) else v for v in values])
+    return tuple([_key_of(value) for value in values])
+
+
+def _key_of(value: Any) -> Any:
+    if isinstance(value, float):
+        return value.hex()
+    return value.bytes if isinstance(value, UUID) else value
 
 
 def scope_of(file: DataFile) -> Hashable:

@@ -47,8 +47,10 @@ def shared(value: T) -> Callable[[], T]:
 
 
 class _InObjectStore(Generic[T]):
-    """Daft pickles a task while Ray serializes the call that carries it. So Ray still counts the references, and
-    frees the value with the last task.
+    """A value in Ray's object store, whose pickle is only a reference.
+
+    Daft pickles a task while Ray serializes the call that carries it. So Ray still counts the references, and frees
+    the value with the last task.
     """
 
     def __init__(self, value: T) -> None:

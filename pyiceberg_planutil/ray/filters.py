@@ -91,7 +91,7 @@ def _column(expr: Expr, schema: Schema) -> Column | None:
         return Column.of(schema, expr.name)
     if isinstance(expr, PyArrowComputeUDFExpr) and _is_call(expr, pc.struct_field, arguments=1):
         struct = _column(expr.args[0], schema)
-        return struct and struct.child(*expr.pc_positional)
+        return struct.child(*expr.pc_positional) if struct else None
     return None
 
 

@@ -19,7 +19,7 @@ from pyiceberg_planutil.core.tasks import Tasks
 from pyiceberg_planutil.pushdown.cluster import cluster_cpus, without_residuals
 from pyiceberg_planutil.pushdown.source import Pushdown, Source
 from pyiceberg_planutil.ray.filters import column_names, translate
-from pyiceberg_planutil.ray.workers import ReadFunction, Reading, giving, reading
+from pyiceberg_planutil.ray.workers import ReadFunction, Reading, reading, without_reading
 from pyiceberg_planutil.scan.plan import ScanPlan
 
 
@@ -80,7 +80,7 @@ class IcebergDatasource(Datasource):
     def _reads(self, plan: ScanPlan) -> Iterator[tuple[ReadFunction, BlockMetadata]]:
         whole = self._describe(plan, plan.tasks)
         if not plan.tasks or (not self._columns and whole.num_rows is not None):
-            yield giving(self._schema, whole.num_rows or 0), whole
+            yield without_reading(self._schema, whole.num_rows or 0), whole
         else:
             shared = ray.put(Reading(plan.reader, self._columns, self._predicate))
             for at, task in enumerate(plan.tasks):

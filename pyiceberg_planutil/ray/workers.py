@@ -34,10 +34,11 @@ class Reading:
 
 
 def reading(shared: "ray.ObjectRef[Reading]", task: CombinedFileScanTask) -> ReadFunction:
+    """Return a function that reads one task."""
     return lambda: ray.get(shared).blocks(task)
 
 
-def giving(schema: pa.Schema, rows: int) -> ReadFunction:
+def without_reading(schema: pa.Schema, rows: int) -> ReadFunction:
     """Return a function that opens no file, for a read that has no rows or no columns."""
 
     def blocks() -> list[pa.Table]:
