@@ -1,4 +1,4 @@
-"""Run the cases and groups in NAMES, or all, and update their rows in docs/performance.md."""
+"""Run the cases and groups in NAMES, or all, and update their rows in benchmarks/README.md and docs/performance.md."""
 
 import json
 import shlex
@@ -12,11 +12,13 @@ from benchmarks import chart, environment, report, runner
 from benchmarks.cases import CASES, GROUPS
 from benchmarks.model import Case, Results
 from benchmarks.sides import SIDES
+from benchmarks.tables import BATCH_SOURCE
 from benchmarks.tables.recipes import generate
 from benchmarks.verdicts import WRONG, cross_check
 
 RESULTS = Path(__file__).with_name("results.json")
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+CHART = Path(__file__).with_name("speedups.svg")
+PAGES = Path(__file__).with_name("README.md"), Path(__file__).parents[1] / "docs" / "performance.md"
 _SELECTIONS = GROUPS | {name: [case] for name, case in CASES.items()}
 
 
@@ -35,7 +37,7 @@ def main(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the running side is ended too.
     chosen = {case.name for name in names or GROUPS for case in _SELECTIONS[name]}
     cases = [case for case in CASES.values() if case.name in chosen]
-    for table in dict.fromkeys(["warm-up", *(case.table for case in cases)]):
+    for table in dict.fromkeys(["warm-up", BATCH_SOURCE, *(case.table for case in cases)]):
         generate(table)
     results: Results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     results = {name: results[name] for name in CASES if name in results}
@@ -67,8 +69,9 @@ def _run(case: Case, sides: list[str], repeats: int | None, results: Results) ->
 
 def _save(results: Results) -> None:
     RESULTS.write_text(json.dumps(results, indent=1, sort_keys=True) + "\n")
-    PAGE.write_text(report.fill(PAGE.read_text(), results))
-    chart.draw(results, PAGE.with_suffix(".svg"))
+    for page in PAGES:
+        page.write_text(report.fill(page.read_text(), results))
+    chart.draw(results, CHART)
 
 
 if __name__ == "__main__":

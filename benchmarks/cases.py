@@ -1,4 +1,4 @@
-"""Every case, in the groups that docs/performance.md shows."""
+"""Every case, in the groups that README.md shows."""
 
 from dataclasses import replace
 from functools import partial
@@ -33,17 +33,26 @@ read = partial(Case, work="read", sides=("ours", "pyiceberg", "polars", "pyarrow
 deletes = partial(read, sides=("ours", "pyiceberg", "polars"))
 look_up = partial(read, table="1gb-file", metrics=("seconds", "read_mb"))
 stream = partial(Case, work="stream", sides=("ours", "pyiceberg", "spark"), metrics=("per_batch",))
-changes = partial(Case, work="changes", sides=("ours",), expected={"rows": 200_000})
+changes = partial(Case, work="changes", sides=("ours",))
+copied = partial(changes, sides=("ours", "spark-sql"))
+all_changes = partial(Case, work="all_changes", sides=("ours",))
 small_commit = partial(Case, work="plan_changes", sides=("ours",), metrics=("seconds",))
 appends = partial(Case, work="read_appends", sides=("ours-stream", "ours-changes"), metrics=("seconds",))
-compact = partial(Case, work="compact", sides=("ours", "spark", "polars"))
+compact = partial(Case, work="compact", sides=("ours", "spark-sql"))
+append = partial(Case, table="warm-up", work="append", sides=("ours", "pyiceberg"), metrics=("per_batch",))
+merge = partial(Case, table="spark-10m", work="merge", options={"keys": 10_000})
+on_ray = partial(plan, sides=("ours-ray",), metrics=("seconds", "cpu_seconds", "peak_mb"), time_limit=300)
 engines = partial(Case, work="read", sides=("ours-ray", "ray", "ours-daft", "daft"), metrics=("seconds", "worker_mb"))
 
 AS_JAVA = (faster(1, "java"), faster(2, "java", goal=True))
 TWICE_BOTH = (faster(2, "java", goal=True), faster(2, "polars", goal=True))
 ONE_PERCENT = {"where": "key < 10000000"}
 LONG_LOOKBACK = {"lookback": 10_000}
-NINE_MILLION = {"rows": 9_000_000}
+TEN_MILLION = {"rows": 10_000_000}
+LESS_A_TENTH = {"rows": 9_001_210}
+UPDATED = {"rows": 199_746}
+MERGED = {"rows": 181_819}
+BY_KEY = {"sort_by": "key"}
 WORKERS = (2, 8, 32, 128, 1000)
 
 # fmt: off
@@ -75,6 +84,19 @@ PLANNING = [
     plan("plan-deletes", "3,000 files, each with a delete file", "3k-files-position", targets=AS_JAVA),
     plan("plan-lookback", "50,000 files, `lookback=10_000`", "50k-files", options=LONG_LOOKBACK,
          sides=("ours", "java")),
+]
+
+EXECUTORS = [
+    plan("executor-200k", "200,000 files", "200k-files", sides=("ours", "ours-processes", "ours-ray"),
+         metrics=("seconds", "cpu_seconds"),
+         targets=tuple(faster(times, "ours", side, metric="cpu_seconds", goal=times == 5)
+                       for side in ("ours-processes", "ours-ray") for times in (3, 5))),
+    on_ray("executor-2m", "2 million files", "2m-files", expected={"files": 2_000_000}),
+    on_ray("executor-10m", "10 million files", "10m-files", expected={"files": 10_000_000},
+           targets=(Target("seconds", 6, "ours-ray", "executor-2m", side="ours-ray"),
+                    Target("peak_mb", 4000, side="ours-ray"))),
+    read("gil-3k", "Reading 3,000 files of 2,000 rows", "3k-files", work="read_sampled", sides=("ours",),
+         metrics=("gil_share",), expected={"rows": 6_000_000}, targets=(Target("gil_share", 0.12, goal=True),)),
 ]
 
 PURE = [
@@ -111,13 +133,14 @@ READING = [
 ]
 
 DELETES = [
-    read("deletes-none", "10 million rows, no deletes", "10m-rows"),
-    deletes("deletes-position", "10 million rows, position deletes of 10%", "10m-rows-position", expected=NINE_MILLION,
-            targets=(faster(10, "pyiceberg"), *near_polars(0.75))),
-    deletes("deletes-vector", "10 million rows, deletion vectors of 10%", "10m-rows-vector", expected=NINE_MILLION,
+    read("deletes-none", "10 million rows, no deletes", "spark-10m"),
+    deletes("deletes-position", "10 million rows, position deletes of 10%", "spark-delete-position",
+            expected=LESS_A_TENTH, targets=(faster(10, "pyiceberg"), *near_polars(0.75))),
+    deletes("deletes-vector", "10 million rows, deletion vectors of 10%", "spark-delete-vector", expected=LESS_A_TENTH,
             targets=(Target("seconds", 1 / 10, "pyiceberg", "deletes-position"), within(1, "deletes-position"))),
-    deletes("deletes-equality", "10 million rows, a million equality keys", "10m-rows-equality", expected=NINE_MILLION,
-            targets=(within(3, "deletes-none"),)),
+    deletes("deletes-merged", "10 million rows in 10 partitions, after a `MERGE` of 1%", "spark-merge-position-parts"),
+    deletes("deletes-equality", "10 million rows, equality deletes in each of 30 commits", "10m-upserts",
+            expected=TEN_MILLION, targets=(within(3, "deletes-none"),)),
 ]
 
 SHAPES = [
@@ -149,17 +172,33 @@ STREAMING = [
 
 ONE_MANIFEST = {"files": 10, "manifests": 1}
 AS_APPENDS = (Target("seconds", 1.2, "ours-stream", side="ours-changes"),)
+EIGHT_TIMES_SPARK = (faster(8, "spark-sql"), faster(15, "spark-sql", goal=True))
+FOUR_TIMES_SPARK = (faster(4, "spark-sql"), faster(10, "spark-sql", goal=True))
 CHANGES = [
-    changes("changes-copy", "10 million rows in 10 files, 1% updated by copy-on-write", "10m-updated-copy",
-            sides=("ours", "spark-view"), targets=(faster(4, "spark-view"), faster(10, "spark-view", goal=True))),
-    changes("changes-drop", "The same, with the 1% deleted", "10m-updated-drop", expected={"rows": 100_000}),
-    changes("changes-shuffle", "The same update, by a writer that shuffles the rows", "10m-updated-shuffle"),
-    changes("changes-vector", "The same update, by deletion vectors", "10m-updated-vector",
+    copied("changes-update", "`UPDATE`, copy-on-write", "spark-update", expected=UPDATED, targets=EIGHT_TIMES_SPARK),
+    copied("changes-delete", "`DELETE`, copy-on-write", "spark-delete", targets=FOUR_TIMES_SPARK),
+    copied("changes-merge", "`MERGE`, copy-on-write", "spark-merge", expected=MERGED, targets=FOUR_TIMES_SPARK),
+    copied("changes-update-parts", "`UPDATE`, copy-on-write, 10 partitions", "spark-update-parts", expected=UPDATED,
+           targets=EIGHT_TIMES_SPARK),
+    copied("changes-merge-parts", "`MERGE`, copy-on-write, 10 partitions", "spark-merge-parts", expected=MERGED,
+           targets=FOUR_TIMES_SPARK),
+    changes("changes-position", "`UPDATE`, position deletes", "spark-update-position", expected=UPDATED),
+    changes("changes-position-parts", "`MERGE`, position deletes, 10 partitions", "spark-merge-position-parts",
+            expected=MERGED),
+    changes("changes-vector", "`UPDATE`, deletion vectors", "spark-update-vector", expected=UPDATED,
             targets=(within(1, "changes-scan"),)),
-    changes("changes-scan", "One scan of those 10 files", "10m-updated-vector", work="scan_parent",
-            expected={"rows": 10_000_000}),
+    changes("changes-equality", "An upsert of 10,000 keys, equality deletes", "10m-upserts", expected={"rows": 20_000}),
+    changes("changes-scan", "One scan of the 10 million rows", "spark-update-vector", work="scan_parent",
+            expected=TEN_MILLION),
     changes("changes-1gb", "One row updated in a 1 GB file", "1gb-updated", expected={"rows": 2},
             targets=(Target("peak_mb", 1000),)),
+    all_changes("changes-100-upserts", "All of 100 upserts of 20 keys into 10,000 rows", "100-upserts",
+                expected={"rows": 14_000}),
+    all_changes("changes-300-upserts", "All of 300 such upserts", "300-upserts", expected={"rows": 21_988},
+                targets=(within(5, "changes-100-upserts"), within(5, "changes-100-upserts", "peak_mb"))),
+    all_changes("changes-plan-rewrites", "Planning 2,000 small copy-on-write commits", "2k-rewrites",
+                work="plan_all_changes", metrics=("per_commit",), expected={"files": 4020},
+                targets=(Target("per_commit", 0.003),)),
     small_commit("changes-plan-2k", "Planning an append of 10 files to 2,000", "2k-files-append",
                  expected=ONE_MANIFEST),
     small_commit("changes-plan-200k", "Planning an append of 10 files to 200,000", "200k-files-append",
@@ -202,13 +241,40 @@ CONSUMERS = [
 ]
 
 COMPACTION = [
-    compact("compact-3k", "3,000 files of 2,000 rows", "3k-files", expected={"rows": 6_000_000},
-            targets=(faster(6, "spark"), Target("seconds", 1.25, "polars"), faster(2, "polars", goal=True))),
-    compact("compact-equality", "10 million rows, a million equality keys", "10m-rows-equality",
-            sides=("ours", "spark"), expected=NINE_MILLION,
-            targets=(faster(3, "spark"), faster(5, "spark", goal=True))),
+    compact("compact-3k", "3,000 files of 2,000 rows", "spark-3k-files", sides=("ours", "spark-sql", "polars"),
+            expected={"rows": 6_000_000},
+            targets=(faster(6, "spark-sql"), Target("seconds", 1, "polars"), faster(2, "polars", goal=True))),
+    compact("compact-sorted", "The same files, into a sort order", "spark-3k-files", sides=("ours", "polars"),
+            options=BY_KEY, expected={"rows": 6_000_000},
+            targets=(faster(1, "polars"), faster(2, "polars", goal=True), Target("peak_mb", 1000))),
+    compact("compact-position", "10 million rows in 10 partitions, after a `MERGE` of 1%",
+            "spark-merge-position-parts", sides=("ours", "spark-sql", "polars")),
+    compact("compact-vector", "10 million rows, deletion vectors of 10%", "spark-delete-vector",
+            sides=("ours-rest", "spark-v3"), expected=LESS_A_TENTH, targets=(faster(5, "spark-v3", "ours-rest"),)),
+    compact("compact-equality", "10 million rows, equality deletes in each of 30 commits", "10m-upserts",
+            expected=TEN_MILLION, time_limit=180, targets=(faster(3, "spark-sql"), faster(5, "spark-sql", goal=True))),
     compact("compact-5gb", "One group of 5 GB, in 50 files", "5gb-group", sides=("ours",),
             expected={"rows": 200_000_000}, targets=(Target("peak_mb", 1000),)),
+    compact("compact-5gb-sorted", "The same group, into a sort order", "5gb-group", sides=("ours",), options=BY_KEY,
+            expected={"rows": 200_000_000}, time_limit=600, targets=(Target("peak_mb", 1500),)),
+]
+
+SINKS = [
+    append("append-1k", "Appending 1,000 rows", options={"rows": 1000, "partitions": 1, "batches": 20},
+           targets=(faster(1, "pyiceberg", metric="per_batch"),)),
+    append("append-partitions", "Appending a million rows in 100 partitions",
+           options={"rows": 1_000_000, "partitions": 100, "batches": 3},
+           targets=(faster(2, "pyiceberg", metric="per_batch"),)),
+    append("append-1000th", "Batch 1,000 against batch 50, with snapshots expired", sides=("ours",),
+           options={"partitions": 1, "batches": 1000, "expire": True}, metrics=("per_batch", "batch_growth"),
+           expected={"rows": 100_000}, time_limit=300, targets=(Target("batch_growth", 1.5),)),
+    merge("merge-10k", "Merging 10,000 keys into 10 million rows", sides=("ours", "ours-rest", "spark-sql"),
+          targets=(faster(5, "spark-sql"), faster(10, "spark-sql", goal=True))),
+    merge("merge-v3", "The same in format v3", table="spark-10m-v3", sides=("ours-rest", "spark-v3"),
+          targets=(Target("seconds", 1.1, "ours-rest", "merge-10k", side="ours-rest"),)),
+    merge("merge-200th", "Merge 200 of 1,000 keys against the first", sides=("ours",),
+          options={"keys": 1000, "batches": 200}, metrics=("per_batch", "batch_growth"), time_limit=400,
+          targets=(Target("batch_growth", 3),)),
 ]
 
 BALANCE = [
@@ -225,6 +291,7 @@ BALANCE = [
 
 GROUPS = {
     "planning": PLANNING,
+    "executors": EXECUTORS,
     "pure": PURE,
     "reading": READING,
     "deletes": DELETES,
@@ -235,9 +302,18 @@ GROUPS = {
     "engine-shapes": ENGINE_SHAPES,
     "consumers": CONSUMERS,
     "compaction": COMPACTION,
+    "sinks": SINKS,
     "balance": BALANCE,
 }
 CASES = {case.name: case for group in GROUPS.values() for case in group}
+
+ACTIVITIES = {  # What comes before a case's title where its group is not shown.
+    "planning": "Planning: ",
+    **dict.fromkeys(["reading", "deletes", "shapes", "engines", "engine-shapes"], "Reading: "),
+    "streaming": "Streaming: ",
+    "changes": "Changes: ",
+    "compaction": "Compacting: ",
+}
 
 HEADLINE = {  # By the case and our side in it.
     ("plan-200k", "ours"): "Plan 200,000 files",
@@ -250,6 +326,9 @@ HEADLINE = {  # By the case and our side in it.
     ("read-bloom", "ours"): "Find one key by bloom filters",
     ("engines-1gb", "ours-ray"): "Read a 1 GB file on Ray",
     ("engines-3k", "ours-daft"): "Read 3,000 small files on Daft",
-    ("changes-copy", "ours"): "Read the changes of a copy-on-write update",
+    ("changes-update", "ours"): "Read the changes of Spark's `UPDATE`",
+    ("changes-merge", "ours"): "Read the changes of Spark's `MERGE`",
+    ("append-partitions", "ours"): "Append a million rows in 100 partitions",
+    ("merge-10k", "ours"): "Merge 10,000 keys into 10 million rows",
     ("compact-3k", "ours"): "Compact 3,000 small files",
 }

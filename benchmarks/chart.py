@@ -1,9 +1,11 @@
-"""The chart of docs/performance.md: how many times faster than each peer we are, in every timed case."""
+"""The chart of README.md: how many times faster than each peer we are, in every timed case."""
 
+from itertools import cycle
 from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from more_itertools import map_reduce
 
 from benchmarks.cases import CASES
 from benchmarks.model import Results
@@ -23,10 +25,10 @@ def draw(results: Results, path: Path) -> None:
     names = list(dict.fromkeys(name for name, _ in speedups))
     chart = Figure(figsize=(9, 1.5 + 0.22 * len(names)), layout="constrained")
     axes = chart.subplots()
-    peers = [side for side in SIDES if any(side == peer for _, peer in speedups)]
-    for peer, marker in zip(peers, "osD^vP*X", strict=False):
-        points = [(speedups[name, peer], row) for row, name in enumerate(names) if (name, peer) in speedups]
-        axes.scatter(*zip(*points, strict=True), label=SIDES[peer].label, marker=marker, zorder=3)
+    by_label = map_reduce(speedups, lambda pair: SIDES[pair[1]].label)
+    for (label, pairs), marker in zip(by_label.items(), cycle("osD^vP*X")):
+        rows = [names.index(name) for name, _ in pairs]
+        axes.scatter([speedups[pair] for pair in pairs], rows, label=label, marker=marker, zorder=3)
     axes.axvline(1, color="black", linewidth=1)
     axes.set(xscale="log", xlabel="The peer's time divided by ours. Left of the line, the peer is faster.")
     axes.xaxis.set_major_formatter("{x:g}x")

@@ -1,47 +1,39 @@
-"""What the sides of a compaction share: a copy of the table that they may change, and the answer."""
+"""What the sides of a compaction share: the timing, and the answer."""
 
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+import numpy as np
 import pyarrow.parquet as pq
-from pyiceberg.table import StaticTable, Table
+from pyiceberg.table import Table
 
-from benchmarks import answers, tables
+from benchmarks import answers
+from benchmarks.copies import copy_in_catalog
 from benchmarks.job import Answer, Job
 
 
-def copy_metadata(job: Job, folder: Path) -> str:
-    """Make a table in `folder` that names the job's files and writes new ones there. Hadoop's catalog can load it."""
-    path = folder / "metadata" / "v1.metadata.json"
-    path.parent.mkdir(parents=True)
-    path.write_text(job.table().metadata.model_copy(update={"location": folder.as_uri()}).model_dump_json())
-    return path.as_uri()
-
-
-def scratch() -> TemporaryDirectory[str]:
-    """A folder on the disk that holds the tables."""
-    return TemporaryDirectory(dir=tables.ROOT, prefix="scratch-")
-
-
 def time_in_catalog(job: Job, compact: Callable[[Table], object]) -> Answer:
-    """Time the compaction of a copy of the table in a SQLite catalog."""
-    from testbed.tables import sqlite_catalog
-
-    with scratch() as folder, sqlite_catalog(Path(folder)) as catalog:
-        table = catalog.register_table("db.copy", copy_metadata(job, Path(folder, "copy")))
+    """Time the compaction of a copy of the table."""
+    with copy_in_catalog(job) as table:
         with job.timed():
             compact(table)
-        return answer_of(table.refresh().metadata_location, folder)
+        return answer_of(job, table.refresh())
 
 
-def answer_of(metadata: str, folder: str) -> Answer:
+def answer_of(job: Job, table: Table) -> Answer:
     """Read the live data files with PyArrow alone. All must be new, so no delete applies to them."""
-    table, answer = StaticTable.from_metadata(metadata), {"rows": 0, "id_sum": 0}
+    answer, sort_by = {"rows": 0, "id_sum": 0}, job.options.get("sort_by")
     for manifest in table.current_snapshot().manifests(table.io):
         for entry in manifest.fetch_manifest_entry(table.io) if manifest.content == 0 else ():
-            path = entry.data_file.file_path.removeprefix("file:").removeprefix("//")
-            assert Path(path).is_relative_to(folder), f"{path} was not rewritten"
-            ids = pq.read_table(path, columns=["id"])
+            path = _local(entry.data_file.file_path)
+            assert path.is_relative_to(_local(table.location())), f"{path} was not rewritten"
+            ids = pq.read_table(path, columns=["id"], partitioning=None)
             answer = {"rows": answer["rows"] + len(ids), "id_sum": answer["id_sum"] + answers.sum_ids(ids)}
+            if sort_by:
+                keys = pq.read_table(path, columns=[sort_by], partitioning=None)[sort_by].to_numpy()
+                assert np.all(keys[:-1] <= keys[1:]), f"{path} is not sorted"
     return answer
+
+
+def _local(location: str) -> Path:
+    return Path(location.removeprefix("file:").removeprefix("//"))

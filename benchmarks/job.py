@@ -39,10 +39,11 @@ class Job:
     def timed(self) -> Iterator[None]:
         gc.collect()
         _wake_cores()
-        read_before = memory.read_mb()
+        read_before, cpu_before = memory.read_mb(), time.process_time()
         self._started = time.perf_counter()
         yield
         self.metrics["seconds"] = self.elapsed()
+        self.metrics["cpu_seconds"] = time.process_time() - cpu_before
         self.metrics["read_mb"] = memory.read_mb() - read_before
         self.metrics["peak_mb"] = memory.peak_mb()
 

@@ -38,7 +38,8 @@ class Target:
 class Case:
     """One piece of work on one table. Each side does it with its function named `work`.
 
-    `expected` is a part of the answer, for when no peer gives one. The `hopeless` sides get a short time limit.
+    `expected` is a part of the answer, for when no peer gives one. The `hopeless` sides get a short time limit,
+    and the others `time_limit` seconds.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Case:
     metrics: tuple[str, ...] = ("seconds", "peak_mb")
     expected: Mapping[str, int] = field(default_factory=dict)
     hopeless: tuple[str, ...] = ()
+    time_limit: int = 90
 
 
 class Outcome(TypedDict, total=False):

@@ -1,4 +1,4 @@
-"""Results as Markdown, and their place between the markers of docs/performance.md."""
+"""Results as Markdown, and their place between the markers of a page."""
 
 import re
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from more_itertools import map_reduce, unique_everseen
 
-from benchmarks.cases import CASES, GROUPS, HEADLINE
+from benchmarks.cases import ACTIVITIES, CASES, GROUPS, HEADLINE
 from benchmarks.model import Case, Results, Target
 from benchmarks.sides import SIDES
 from benchmarks.verdicts import figure, reached
@@ -15,18 +15,23 @@ _MEASURES = {  # For each metric, its name and its unit. Less is better in all.
     "seconds": ("Time", "s"),
     "first_batch": ("First batch", "s"),
     "per_batch": ("Time a batch", "s"),
+    "per_commit": ("Time a commit", "s"),
+    "cpu_seconds": ("The driver's CPU time", "s"),
+    "batch_growth": ("Growth of a batch's time", "x"),
+    "gil_share": ("CPU time that holds the GIL", "%"),
     "wait": ("Wait between batches", "s"),
     "peak_mb": ("Memory", "MB"),
     "worker_mb": ("Ray worker memory", "MB"),
     "read_mb": ("Bytes read", "MB"),
     "memory_growth": ("Memory growth", "x"),
 }
+_CLEARLY_QUICKER = 1.25
 
 
 def fill(page: str, results: Results) -> str:
     """Replace what lies between `<!-- bench:NAME -->` and `<!-- /bench -->`, for each group and for the summaries."""
     parts = {name: table(cases, results) for name, cases in GROUPS.items()}
-    parts |= {"headline": headline(results), "summary": summary(results)}
+    parts |= {part.__name__: part(results) for part in (headline, losses, summary, environment)}
     pattern = r"(<!-- bench:([\w-]+) -->\n).*?(<!-- /bench -->)"
     return re.sub(pattern, lambda found: f"{found[1]}{parts[found[2]]}\n{found[3]}", page, flags=re.DOTALL)
 
@@ -35,29 +40,54 @@ def headline(results: Results) -> str:
     """Our time in each of a few cases, beside that of the quickest peer and that of pyiceberg."""
     rows = [["Work", "Ours", "Quickest peer", "pyiceberg"], ["---", "---:", "---:", "---:"]]
     for (name, ours), title in HEADLINE.items():
-        metric = CASES[name].metrics[0]
-        times = {side: time for side in CASES[name].sides if (time := figure(results, name, side, metric))}
-        if peers := [
-            side for side in times if side not in (ours, "pyarrow") and SIDES[side].rival == ours and ours in times
-        ]:
-            cells, best = {side: _quantity(time, "s") for side, time in times.items()}, min(peers, key=times.get)
-            rows.append([title, cells[ours], f"{SIDES[best].label}: {cells[best]}", cells.get("pyiceberg", "")])
+        times = _times(results, name)
+        if ours in times and (peer := _quickest_peer(times, ours)):
+            cells = {side: _quantity(time, "s") for side, time in times.items()}
+            rows.append([title, cells[ours], f"{SIDES[peer].label}: {cells[peer]}", cells.get("pyiceberg", "")])
     return _markdown(rows)
 
 
+def losses(results: Results) -> str:
+    """The cases in which a peer is quicker than we are, by more than the noise."""
+    rows = [["Work", "Ours", "Quickest peer"], ["---", "---:", "---:"]]
+    for group, cases in GROUPS.items():
+        for case in cases:
+            times = _times(results, case.name)
+            for ours in times:
+                peer = _quickest_peer(times, ours)
+                if peer and times[ours] > _CLEARLY_QUICKER * times[peer]:
+                    theirs = f"{SIDES[peer].label}: {_quantity(times[peer], 's')}"
+                    rows.append([f"{ACTIVITIES.get(group, '')}{case.title}", _quantity(times[ours], "s"), theirs])
+    return _markdown(rows)
+
+
+def _times(results: Results, name: str) -> dict[str, float]:
+    metric = "per_batch" if "per_batch" in CASES[name].metrics else "seconds"
+    return {side: time for side in CASES[name].sides if (time := figure(results, name, side, metric))}
+
+
+def _quickest_peer(times: dict[str, float], ours: str) -> str | None:
+    """Bare PyArrow is no peer: it does no Iceberg."""
+    peers = [side for side in times if not SIDES[side].ours and SIDES[side].rival == ours and side != "pyarrow"]
+    return min(peers, key=times.__getitem__, default=None)
+
+
 def summary(results: Results) -> str:
-    if not results:
-        return "Not measured yet."
     required = [(case, target) for case in CASES.values() for target in case.targets if not target.goal]
     missed = [case.name for case, target in required if _verdict(results, case, target) != "met"]
-    lines = [f"{len(required) - len(missed)} of the {len(required)} targets are met."]
+    line = f"{len(required) - len(missed)} of the {len(required)} targets are met."
     if missed:
-        lines[0] += f" The others, missed or with no figure, are in {_names(unique_everseen(missed))}."
+        line += f" The others, missed or with no figure, are in {_names(unique_everseen(missed))}."
+    return line
+
+
+def environment(results: Results) -> str:
+    if not results:
+        return "Not measured yet."
     by_environment = map_reduce(results, lambda name: results[name]["environment"])
     usual = Counter(result["environment"] for result in results.values()).most_common(1)[0][0]
-    lines.append(f"Measured on {usual}. {_pyarrow_versions(results)}.")
+    lines = [f"Measured on {usual}. {_pyarrow_versions(results)}."]
     lines += [f"Except {_names(names)}: {other}." for other, names in by_environment.items() if other != usual]
-    lines.append("![Each peer's time divided by ours, in every timed case](performance.svg)")
     return "\n\n".join(lines)
 
 
@@ -126,6 +156,8 @@ def _measure(metric: str) -> tuple[str, str]:
 def _quantity(value: float, unit: str) -> str:
     if unit == "x":
         return f"{value:,.2f}x"
+    if unit == "%":
+        return f"{value:.0%}"
     if unit == "s" and value < 1:
         value, unit = value * 1000, "ms"
     return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"

@@ -21,8 +21,7 @@ from benchmarks.sides import SIDES
 from benchmarks.tables import s3
 from benchmarks.tables.recipes import with_base
 
-TIME_LIMIT = 90  # In seconds, like the next two.
-HOPELESS_LIMIT = 15
+HOPELESS_LIMIT = 15  # In seconds, like the next.
 PATIENCE = 9
 USUAL_REPEATS = 3
 _PROJECT = Path(__file__).parents[1]
@@ -47,7 +46,7 @@ def _repeat(case: Case, side: str, options: list[str], repeats: int | None) -> O
     runs: list[Outcome] = []
     began = time.monotonic()
     for count in range(1, (repeats or USUAL_REPEATS) + 1):
-        runs.append(_run(command(case, side) + options, HOPELESS_LIMIT if side in case.hopeless else TIME_LIMIT))
+        runs.append(_run(command(case, side) + options, HOPELESS_LIMIT if side in case.hopeless else case.time_limit))
         if "failure" in runs[-1]:
             return runs[-1]
         if runs[-1]["answer"] != runs[0]["answer"]:

@@ -17,13 +17,12 @@ from pyiceberg.table import Table
 
 import pyiceberg_planutil as planutil
 from benchmarks import tables
-from benchmarks.compaction import copy_metadata, scratch
+from benchmarks.copies import copy_in_catalog
 from benchmarks.job import Job
 from benchmarks.tables.recipes import generate
 from pyiceberg_planutil import daft, polars, ray
 from pyiceberg_planutil.compaction import plan_compaction
 from testbed.ray import local_ray
-from testbed.tables import sqlite_catalog
 
 SIZES = {"4 files": "orders-4", "200 files": "orders-200", "2,000 files": "orders-2k"}
 FILTER = "state = 'shipped' AND total > 9000"
@@ -87,6 +86,13 @@ def _copy_once(table: Table) -> None:
             planutil.append_once(sink, batch, batch.plan.to_arrow())
 
 
+def _merge_once(table: Table) -> None:
+    sink = table.catalog.create_table("db.sink", table.schema())
+    with planutil.MicroBatchPlanner(table, start="earliest", changes=True) as planner:
+        for batch in planner.batches(limit=planutil.ReadLimit(max_files=250)):
+            planutil.merge_once(sink, batch, batch.plan.to_arrow(), key="id")
+
+
 def _read(feature: str, interface: str, table: Table) -> int:
     return sum(map(INTERFACES[interface], PLANS[feature](table)))
 
@@ -103,6 +109,7 @@ WORK: dict[tuple[str, str], Callable[[Table], object]] = {
         planutil.pair_updates(planutil.plan_changes(table).to_arrow(), "id")
     ),
     ("append_once", "library"): _copy_once,
+    ("merge_once", "library"): _merge_once,
     ("compact", "library"): lambda table: plan_compaction(table).run(),
     ("compact", "command"): _command("compact"),
 }
@@ -111,8 +118,8 @@ WORK: dict[tuple[str, str], Callable[[Table], object]] = {
 @contextmanager
 def _copy(name: str) -> Iterator[Table]:
     tables.load_into_page_cache(name)
-    with scratch() as folder, sqlite_catalog(Path(folder)) as catalog:
-        yield catalog.register_table("db.copy", copy_metadata(Job(tables.location(name), {}), Path(folder, "copy")))
+    with copy_in_catalog(Job(tables.location(name), {})) as table:
+        yield table
 
 
 @click.command(help=__doc__)

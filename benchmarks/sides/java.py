@@ -25,22 +25,6 @@ def stream(job: Job) -> Answer:
     return answer
 
 
-def compact(job: Job) -> Answer:
-    """Spark's `rewrite_data_files`, the second time that it compacts a copy of the table."""
-    from benchmarks.compaction import answer_of, copy_metadata, scratch
-    from testbed.spark import start_spark
-
-    with scratch() as folder, start_spark(Path(folder), settings={"spark.driver.memory": "4g"}) as spark:
-        for name in "cold", "warm":
-            first = copy_metadata(job, Path(folder, "db", name))
-            with job.timed():
-                spark.sql(
-                    f"CALL system.rewrite_data_files(table => 'db.{name}', options => map('rewrite-all', 'true'))"
-                )
-        del job.metrics["peak_mb"], job.metrics["read_mb"]  # which are Python's, not the JVM's
-        return answer_of(first.replace("v1.", "v2."), folder)
-
-
 def _run(work: str, job: Job) -> Answer:
     classpath = f"{iceberg_jar()}:{Path(pyspark.__file__).parent}/jars/*"
     where = job.scan().row_filter.model_dump_json()

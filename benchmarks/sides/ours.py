@@ -4,18 +4,35 @@ import compileall
 import pickle
 import time
 from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
 from itertools import chain, islice
-from statistics import mean
+from multiprocessing import get_context
+from statistics import mean, median
 
+import pyarrow as pa
 from pyiceberg.table import Table
 
 import pyiceberg_planutil as planutil
-from benchmarks import answers, memory
+from benchmarks import answers, gil, memory, sinks
+from benchmarks.copies import copy_in_catalog
 from benchmarks.job import Answer, Job
-from benchmarks.tables import seeded_weights
+from benchmarks.tables import BATCH_SOURCE, location, seeded_weights
 
 
 def plan(job: Job) -> Answer:
+    if not (processes := job.options.get("processes")):
+        return plan_on(None, job)
+    with ProcessPoolExecutor(processes, get_context("spawn"), initializer=_warm_up) as executor:
+        list(executor.map(time.sleep, [2] * processes))  # which starts every worker
+        return plan_on(executor, job)
+
+
+def _warm_up() -> None:
+    planutil.plan_scan(Job(location("warm-up"), {}).scan())
+
+
+def plan_on(executor: Executor | None, job: Job) -> Answer:
     scan = job.scan()
     if job.options.get("before_last_append"):
         parent = scan.snapshot().parent_snapshot_id
@@ -24,7 +41,7 @@ def plan(job: Job) -> Answer:
         answers.of_tasks(planutil.plan_scan(job.table().scan(where)).tasks)
     settings = {name: job.options.get(name) for name in ("lookback", "group_by", "parallelism")}
     with job.timed():
-        tasks = planutil.plan_scan(scan, **settings).tasks
+        tasks = planutil.plan_scan(scan, executor=executor, **settings).tasks
         if job.options.get("visit"):
             return answers.of_tasks(tasks)
         pickle.dumps(tasks[len(tasks) // 2])
@@ -51,6 +68,15 @@ def read(job: Job) -> Answer:
                 batches = chain.from_iterable(batch.plan.to_arrow_batch_reader() for batch in planner.batches())
                 return job.consume(batches, answers.sum_ids)
         return job.consume(planutil.plan_scan(scan).to_arrow_batch_reader(), answers.sum_ids)
+
+
+def read_sampled(job: Job) -> Answer:
+    """Read the table a few times, for enough samples of the GIL."""
+    scan = job.scan()
+    with job.timed(), gil.sampled(job):
+        for _ in range(3):
+            answer = job.consume(planutil.plan_scan(scan).to_arrow_batch_reader(), answers.sum_ids)
+    return answer
 
 
 def stream(job: Job) -> Answer:
@@ -87,6 +113,21 @@ def changes(job: Job) -> Answer:
     return {name: answer[name] for name in ("rows", "id_sum")}
 
 
+def all_changes(job: Job) -> Answer:
+    table = job.table()
+    with job.timed():
+        changes = planutil.plan_changes(table).to_arrow()
+    return {"rows": len(changes), "id_sum": answers.sum_ids(changes)}
+
+
+def plan_all_changes(job: Job) -> Answer:
+    table = job.table()
+    with job.timed():
+        answer = answers.of_tasks(planutil.plan_changes(table).tasks)
+    job.metrics["per_commit"] = job.metrics["seconds"] / len(table.snapshots())
+    return answer
+
+
 def plan_changes(job: Job) -> Answer:
     table = job.table()
     with job.timed():
@@ -114,6 +155,33 @@ def read_appends(job: Job) -> Answer:
         batches = chain.from_iterable(batch.plan.to_arrow_batch_reader() for batch in planner.batches())
         answer = job.consume(batches, answers.sum_ids)
     return {name: answer[name] for name in ("rows", "id_sum")}
+
+
+def append(job: Job) -> Answer:
+    batches = _batches(job.options.get("batches", 2))
+    return sinks.time_appends(job, lambda table, rows: planutil.append_once(table, next(batches), rows))
+
+
+def merge(job: Job) -> Answer:
+    """Merge `batches` batches of upserts, with no compaction between them."""
+    count = job.options.get("batches", 1)
+    batches, upserts = _batches(count), [sinks.upserts(job, number) for number in range(count)]
+
+    def merge_next(table: Table, rows: pa.Table) -> None:
+        planutil.merge_once(table, next(batches), rows, key="id")
+
+    with copy_in_catalog(job) as table:
+        with job.timed():
+            seconds = [sinks.seconds_of(merge_next, table, rows) for rows in upserts]
+        job.metrics["per_batch"] = median(seconds)
+        job.metrics["batch_growth"] = median(seconds[-3:]) / median(seconds[:3])
+        return sinks.merge_answer(table.refresh())
+
+
+def _batches(count: int) -> Iterator[planutil.MicroBatch]:
+    """Plan some batches of a stream now, for a sink to record. Their files are never read."""
+    with planutil.MicroBatchPlanner(Job(location(BATCH_SOURCE), {}).table(), start="earliest") as planner:
+        return iter(list(islice(planner.batches(limit=planutil.ReadLimit(max_files=10)), count)))
 
 
 def compact(job: Job) -> Answer:

@@ -26,7 +26,7 @@ def read(job: Job) -> Answer:
 
 
 def compact(job: Job) -> Answer:
-    """This is what its SQL `CALL rewrite_data_files` runs."""
+    """This is what its SQL `CALL rewrite_data_files` runs. It keeps the table's sort order."""
     from polars.io.iceberg._maintenance import rewrite_data_files
 
     from benchmarks.compaction import time_in_catalog

@@ -4,7 +4,7 @@ from collections import Counter
 
 from pyiceberg.utils.bin_packing import PackingIterator
 
-from benchmarks import answers
+from benchmarks import answers, sinks
 from benchmarks.job import Answer, Job
 from benchmarks.tables import seeded_weights
 
@@ -38,6 +38,10 @@ def stream(job: Job) -> Answer:
             total.update(answers.of_files(scan.plan_files()), batches=1)
     job.metrics["per_batch"] = job.metrics["seconds"] / total["batches"]
     return dict(total)
+
+
+def append(job: Job) -> Answer:
+    return sinks.time_appends(job, lambda table, rows: table.append(rows))
 
 
 def cold_start(job: Job) -> Answer:

@@ -30,6 +30,15 @@ class OneTableCatalog(NoopCatalog):
         return StaticTable.from_metadata(self.properties["location"])
 
 
+def plan(job: Job) -> Answer:
+    from benchmarks.sides import ours
+    from pyiceberg_planutil.ray import RayExecutor
+
+    _import_in_workers("pyiceberg_planutil.ray", "datafusion")
+    with RayExecutor() as executor:
+        return ours.plan_on(executor, job)
+
+
 def read(job: Job) -> Answer:
     def summarise(block: pa.Table) -> pa.Table:  # Local, so that Ray ships it whole and workers need not import it.
         id_sum = pc.sum(block["id"], min_count=0).as_py()
@@ -61,7 +70,7 @@ def _opener(job: Job) -> Callable[[], ray.data.Dataset]:
     return partial(ray.data.read_iceberg, table_identifier="bench.table", catalog_kwargs=catalog)
 
 
-def _import_in_workers(reader: str) -> None:
+def _import_in_workers(*modules: str) -> None:
     """The warm-up table is so small that one worker may read it all. Importing keeps each busy long enough."""
-    load = ray.remote(lambda: [import_module(name).__name__ for name in ("ray.data", "pandas", reader)])
+    load = ray.remote(lambda: [import_module(name).__name__ for name in ("ray.data", "pandas", *modules)])
     ray.get([load.remote() for _ in range(WORKERS)])

@@ -7,6 +7,8 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.typedef import IcebergBaseModel
 
 ROOT = Path(__file__).parents[2].joinpath(".bench").resolve()
+BATCH_SOURCE = "1k-snapshots"
+"""The table whose stream gives the batches that sinks record."""
 
 
 def location(name: str) -> str:

@@ -1,8 +1,7 @@
-"""Tables whose last commit changes some of their rows."""
+"""Tables whose last commit changes some of their rows, in ways that Spark's own statements do not."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -16,39 +15,18 @@ _LAYOUT = Layout("parquet", 1 << 20, options={"compression": "zstd"})
 
 
 @dataclass(frozen=True)
-class Updated:
-    """The price of `changed_each` rows in each file, at random, is updated.
+class OneRowUpdated:
+    """One file, which is rewritten with another price in one row."""
 
-    "copy" rewrites each file with its rows in order, and "shuffle" in another order. "drop" rewrites it without those
-    rows. "vector" deletes them by vectors and adds them in one new file.
-    """
-
-    files: int
-    rows_each: int
-    changed_each: int
-    how: Literal["copy", "shuffle", "drop", "vector"]
+    rows: int
 
     def __call__(self, folder: Path, location: str) -> str:
-        catalog, version = sqlite_catalog(folder, warehouse=location), 3 if self.how == "vector" else 2
-        writer = TableWriter.create(catalog, rows.events(np.arange(10)).schema, version=version, name="table")
-        rng, positions, copies, updates = np.random.default_rng(0), {}, [], []
-        for ids in np.split(np.arange(self.files * self.rows_each), self.files):
-            old = pa.concat_tables(map(rows.events, np.array_split(ids, 1 + len(ids) // 2_000_000)))
-            is_hit = np.zeros(len(ids), np.bool_)
-            is_hit[rng.choice(len(ids), self.changed_each, replace=False)] = True
-            new = old.set_column(2, "price", pc.add(old["price"], pa.array(is_hit.astype(np.float64))))
-            positions[writer.data_file(old, _LAYOUT)] = np.flatnonzero(is_hit).tolist()
-            if self.how == "vector":
-                updates.append(new.filter(is_hit))
-            else:
-                new = new.take(rng.permutation(len(ids))) if self.how == "shuffle" else new
-                copies.append(writer.data_file(new.filter(~is_hit) if self.how == "drop" else new, _LAYOUT))
-        writer.append(*positions)
-        if updates:
-            added = writer.data_file(pa.concat_tables(updates), _LAYOUT)
-            writer.commit("overwrite", [added, *writer.deletion_vectors(positions)])
-        else:
-            writer.commit("overwrite", [copies[at] for at in rng.permutation(self.files)], list(positions))
+        ids = np.arange(self.rows)
+        old = pa.concat_tables(map(rows.events, np.array_split(ids, 1 + len(ids) // 2_000_000)))
+        new = old.set_column(2, "price", pc.if_else(ids == self.rows // 2, -1.0, old["price"]))
+        writer = TableWriter.create(sqlite_catalog(folder, warehouse=location), old.schema, name="table")
+        writer.append(old_file := writer.data_file(old, _LAYOUT))
+        writer.commit("overwrite", [writer.data_file(new, _LAYOUT)], [old_file])
         return writer.table.metadata_location
 
 

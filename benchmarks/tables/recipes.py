@@ -5,7 +5,7 @@ import shutil
 
 from benchmarks.tables import ROOT, on_s3, rows
 from benchmarks.tables.by_spark import DELETE, DELETE_A_TENTH, MERGE, UPDATE, Changed, Loaded
-from benchmarks.tables.changed import Updated, WithSmallAppend
+from benchmarks.tables.changed import OneRowUpdated, WithSmallAppend
 from benchmarks.tables.histories import Rewrites, Upserts
 from benchmarks.tables.linked import Linked
 from benchmarks.tables.orders import Orders
@@ -30,6 +30,7 @@ RECIPES = {
     "200k-files": Phantom(40, 5000),
     "200k-files-tiny-blocks": Phantom(40, 5000, block_size=1),
     "2m-files": Phantom(400, 5000),
+    "10m-files": Phantom(2000, 5000),
     "100k-partitions": Phantom(20, 5000, files_a_partition=1),
     "50k-files": Phantom(10, 5000),
     "1k-snapshots": Phantom(1000, 10),
@@ -47,10 +48,6 @@ RECIPES = {
     "3k-files-vector": Stored(3000, 2000, appends=3, deletes="vector"),
     "300-files": Stored(300, 20_000),
     "30-files": Stored(30, 200_000),
-    "10m-rows": Stored(2, 5_000_000, rows.numbers),
-    "10m-rows-position": Stored(2, 5_000_000, rows.numbers, deletes="position"),
-    "10m-rows-vector": Stored(2, 5_000_000, rows.numbers, deletes="vector"),
-    "10m-rows-equality": Stored(2, 5_000_000, rows.numbers, deletes="equality"),
     "5gb-group": Linked(50, 4_000_000),
     "1k-columns": Stored(20, 2000, rows.thousand_columns),
     "nested": Stored(8, 500_000, rows.nested, group_rows=125_000),
@@ -59,11 +56,7 @@ RECIPES = {
     "orc": Stored(4, 1_000_000, group_rows=250_000, format="orc"),
     "avro": Stored(4, 250_000, group_rows=1000, format="avro"),
     "s3-200-files": Stored(200, 20_000, appends=20),
-    "10m-updated-copy": Updated(10, 1_000_000, 10_000, "copy"),
-    "10m-updated-shuffle": Updated(10, 1_000_000, 10_000, "shuffle"),
-    "10m-updated-drop": Updated(10, 1_000_000, 10_000, "drop"),
-    "10m-updated-vector": Updated(10, 1_000_000, 10_000, "vector"),
-    "1gb-updated": Updated(1, 42_000_000, 1, "copy"),
+    "1gb-updated": OneRowUpdated(42_000_000),
     "2k-files-append": WithSmallAppend(Phantom(1, 2000)),
     "200k-files-append": WithSmallAppend(Phantom(40, 5000)),
     "spark-10m": Loaded(10),

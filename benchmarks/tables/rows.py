@@ -24,11 +24,6 @@ def events(ids: np.ndarray) -> pa.Table:
     )
 
 
-def numbers(ids: np.ndarray) -> pa.Table:
-    """Rows that are quick to decode, so that the cost of deletes stands out."""
-    return events(ids).drop_columns("text")
-
-
 def thousand_columns(ids: np.ndarray) -> pa.Table:
     rng = np.random.default_rng(ids[0])
     columns = {f"c{number}": rng.integers(1000, size=len(ids)) for number in range(1, 1000)}

@@ -27,7 +27,7 @@ class Stored:
     group_rows: int = 1 << 20
     format: str = "parquet"
     appends: int = 1
-    deletes: Literal["position", "vector", "equality", None] = None
+    deletes: Literal["position", "vector", None] = None
     bloom_filter: str | None = None
     """A column that gets bloom filters, with Iceberg's default rate of false positives."""
 
@@ -58,10 +58,7 @@ class Stored:
         positions = {file: np.sort(rng.choice(self.rows_each, self.rows_each // 10, replace=False)) for file in files}
         if self.deletes == "vector":
             return writer.deletion_vectors({file: gone.tolist() for file, gone in positions.items()})
-        if self.deletes == "position":
-            return [writer.position_deletes({file: gone}, layout) for file, gone in positions.items()]
-        ids = np.concatenate([gone + index * self.rows_each for index, gone in enumerate(positions.values())])
-        return [writer.equality_deletes({"id": rng.permutation(ids)}, layout)]
+        return [writer.position_deletes({file: gone}, layout) for file, gone in positions.items()]
 
 
 class BucketOnDisk(PyArrowFileIO):
