@@ -14,6 +14,7 @@ from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.expressions.binding import bind
 from pyiceberg_planutil.expressions.columns import FieldFinder
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter, all_of
+from pyiceberg_planutil.io.catalogs import scan_io
 from pyiceberg_planutil.io.storage import without_catalog_access
 from pyiceberg_planutil.reader.options import refuse_options_that_choose_rows
 from pyiceberg_planutil.reader.selection import LINEAGE_COLUMNS, METADATA_COLUMNS
@@ -51,7 +52,7 @@ class ScanRequest:
         schema: Schema = scan.update(selected_fields=("*",)).projection()  # type: ignore[attr-defined]
         return cls(
             metadata,
-            scan.io,
+            scan_io(scan),
             schema,
             select(schema, scan.selected_fields, scan.case_sensitive),
             bind(scan.row_filter, schema, scan.case_sensitive),
