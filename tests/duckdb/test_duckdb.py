@@ -65,12 +65,10 @@ def test_a_filter_means_what_it_means_in_duckdb(create, connection):
         value = rng.choice([*VALUES[kind], *STRANGERS.get(kind, ())])
         if isinstance(value, bytes):
             return f"from_hex('{value.hex()}')"
-        is_plain = isinstance(value, int | Decimal)
-        return (
-            str(value)
-            if is_plain
-            else f"'{value}'" + "::DOUBLE" * isinstance(value, float) + "::DATE" * (type(value) is date)
-        )
+        if isinstance(value, int | Decimal):
+            return str(value)
+        cast = {float: "::DOUBLE", date: "::DATE"}.get(type(value), "")
+        return f"'{value}'{cast}"
 
     def condition(depth=2):
         if depth and rng.random() < 0.4:

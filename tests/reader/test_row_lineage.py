@@ -13,6 +13,7 @@ from pyiceberg.types import NestedField
 
 from pyiceberg_planutil import MicroBatchPlanner, TaskReader, UnsupportedError, plan_scan, plan_scan_tasks
 from pyiceberg_planutil.polars import scan_iceberg
+from testbed.rest import RestServer
 from testbed.tables import ContentFile, Layout, schema_of
 from tests.support.reading import FINE, local, numbered, read_tasks, rows
 
@@ -93,8 +94,8 @@ def test_streams_and_incremental_scans_have_lineage(v3):
     v3.append(numbered(4, 2))
     scan = v3.table.incremental_append_scan(selected_fields=LINEAGE, from_snapshot_id_exclusive=first.snapshot_id)
     assert [tuple(row.values()) for row in rows(scan)] == [(2, 2, 2), (3, 3, 2)]
-    for start in ("earliest", "snapshot"):
-        batches = MicroBatchPlanner(v3.table, selected_fields=LINEAGE, start=start).batches()
+    for options in {"start": "earliest"}, {"start": "snapshot"}, {"follow_schema": True}:
+        batches = MicroBatchPlanner(v3.table, selected_fields=LINEAGE, **options).batches()
         streamed = [tuple(row.values()) for batch in batches for row in batch.plan.to_arrow().to_pylist()]
         assert sorted(streamed) == lineage(v3.table)
 
@@ -123,3 +124,13 @@ def test_what_cannot_have_lineage_is_refused(v3, writer, name):
     [task] = plan_scan_tasks(v3.table.scan().plan_files())
     with pytest.raises(UnsupportedError, match=r"Use plan_scan\(scan\)"):
         TaskReader.for_scan(v3.table.scan(selected_fields=(name,))).read(task).read_all()
+
+
+def test_a_catalog_that_plans_scans_gives_no_sequence_numbers(v3, catalog):
+    v3.append(numbered(3))
+    with RestServer(catalog) as server:
+        table = server.client().load_table(v3.table.name())
+        with pytest.raises(UnsupportedError, match="scan-planning-mode=client"):
+            lineage(table)
+        table = server.client(**{"scan-planning-mode": "client"}).load_table(v3.table.name())
+        assert lineage(table) == [(0, 0, 1), (1, 1, 1), (2, 2, 1)]
