@@ -30,7 +30,7 @@ class Lineage(NamedTuple):
             raise UnsupportedError(
                 f"Cannot read {' and '.join(field.name for field in wanted)}: the task for {file.file_path} does not"
                 " say what its rows inherit. pyiceberg's plan_files() and a catalog's scan planning leave that out."
-                " Use plan_scan(scan), with scan-planning-mode=client on a REST catalog."
+                " Use plan_scan(scan), or plan_scan(scan.update(catalog=None)) to keep a catalog from planning."
             )
         return NO_LINEAGE if first_row_id is None else cls(first_row_id, sequence_number)
 

@@ -129,8 +129,7 @@ def test_what_cannot_have_lineage_is_refused(v3, writer, name):
 def test_a_catalog_that_plans_scans_gives_no_sequence_numbers(v3, catalog):
     v3.append(numbered(3))
     with RestServer(catalog) as server:
-        table = server.client().load_table(v3.table.name())
-        with pytest.raises(UnsupportedError, match="scan-planning-mode=client"):
-            lineage(table)
-        table = server.client(**{"scan-planning-mode": "client"}).load_table(v3.table.name())
-        assert lineage(table) == [(0, 0, 1), (1, 1, 1), (2, 2, 1)]
+        scan = server.client().load_table(v3.table.name()).scan(selected_fields=LINEAGE)
+        with pytest.raises(UnsupportedError, match=r"scan\.update\(catalog=None\)"):
+            rows(scan)
+        assert [row[ROW_ID] for row in rows(scan.update(catalog=None))] == [0, 1, 2]
