@@ -23,7 +23,8 @@ def read_iceberg(
 ) -> ray.data.Dataset:
     """Return a lazy dataset of the rows that a table, a scan or a `ScanPlan` has now.
 
-    Planning waits until the dataset runs, so that it can use the dataset's filters and columns.
+    Planning waits until the dataset runs, so that it can use the dataset's filters and columns. Large manifests are
+    read on the cluster.
 
     Args:
         source: A pyiceberg table or scan, or a plan, such as a micro-batch's.
@@ -33,7 +34,7 @@ def read_iceberg(
             CPUs as the `parallelism`.
     """
     rows = Source(source, options)
-    datasource = IcebergDatasource(rows)
+    datasource = IcebergDatasource(rows, ray_options=ray_options)
     with datasource.unplanned():
         # Left to choose a number of blocks, Ray would cut ours up, and then not fuse the read with the next step.
         dataset: ray.data.Dataset = ray.data.read_datasource(datasource, override_num_blocks=1, **(ray_options or {}))

@@ -1,17 +1,21 @@
 """A `concurrent.futures` executor whose calls are Ray tasks."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, Future, wait
 from functools import partial
 from math import ceil
 from threading import Lock, Thread
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+import pyarrow as pa
 import ray
 from cachetools.func import ttl_cache
+from ray.data import DataContext
 from ray.exceptions import RayTaskError
 
+from pyiceberg_planutil.arguments import MIB
+from pyiceberg_planutil.manifests.workers import ForLargeScans
 from pyiceberg_planutil.pushdown.cluster import cluster_cpus
 
 P = ParamSpec("P")
@@ -20,6 +24,11 @@ T = TypeVar("T")
 # More tasks than can run keep workers busy between two, and make an autoscaling cluster grow.
 _TASKS_A_CPU = 2
 _FEWEST_TASKS = 4
+
+# Threads read fewer bytes of manifests than this in about the time that Ray's workers take to start.
+_MANIFEST_BYTES_THAT_PAY = 64 * MIB
+_MOST_CORES_THAT_THREADS_USE = 4
+_WHERE_TASKS_RUN = ("label_selector", "fallback_strategy", "resources", "runtime_env", "scheduling_strategy")
 
 
 class _Call(NamedTuple):
@@ -108,6 +117,23 @@ class RayExecutor(Executor):
     def _release(self, future: Future[Any]) -> None:
         with self._lock:
             self._sent.discard(future)
+
+
+def manifest_executor(read_options: Mapping[str, Any]) -> ForLargeScans | None:
+    """Return the executor for a dataset's manifests, if the cluster has more free CPUs than threads here can use.
+
+    Its tasks run where the dataset's reads do, since other nodes may not reach the table.
+    """
+    free_cpus = ray.available_resources().get("CPU", 0) if ray.is_initialized() else 0
+    if free_cpus <= min(pa.cpu_count(), _MOST_CORES_THAT_THREADS_USE):
+        return None
+    options = {
+        "scheduling_strategy": DataContext.get_current().scheduling_strategy,
+        **(read_options.get("ray_remote_args") or {}),
+        **read_options,
+    }
+    placement = {name: options[name] for name in _WHERE_TASKS_RUN if options.get(name) is not None}
+    return ForLargeScans(RayExecutor(**placement), _MANIFEST_BYTES_THAT_PAY)
 
 
 def _run(function: Callable[[], T]) -> T:

@@ -4,9 +4,9 @@ Ray calls `get_read_tasks` for three reasons: while it makes the dataset, whenev
 to run the read. Only the last passes a `data_context`, and only the last needs tasks that can be run.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import pyarrow as pa
 import ray
@@ -18,6 +18,7 @@ from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.core.tasks import Tasks
 from pyiceberg_planutil.pushdown.cluster import cluster_cpus, without_residuals
 from pyiceberg_planutil.pushdown.source import Pushdown, Source
+from pyiceberg_planutil.ray.executor import manifest_executor
 from pyiceberg_planutil.ray.filters import column_names, translate
 from pyiceberg_planutil.ray.workers import ReadFunction, Reading, reading, without_reading
 from pyiceberg_planutil.scan.plan import ScanPlan
@@ -26,12 +27,19 @@ from pyiceberg_planutil.scan.plan import ScanPlan
 class IcebergDatasource(Datasource):
     """A source with one choice of columns and one predicate. Each pushdown makes a new one, with its own plan."""
 
-    def __init__(self, source: Source, columns: Sequence[str] | None = None, predicate: Expr | None = None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        columns: Sequence[str] | None = None,
+        predicate: Expr | None = None,
+        ray_options: Mapping[str, Any] | None = None,
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._source = source
         self._columns = list(source.schema.names if columns is None else columns)
         self._schema = pa.schema(map(source.schema.field, self._columns))
         self._predicate = predicate
+        self._ray_options = ray_options or {}
         self._may_plan = True
 
     @contextmanager
@@ -52,7 +60,7 @@ class IcebergDatasource(Datasource):
             return self
         if unknown := projection_map.keys() - set(self._columns):
             raise KeyError(f"There is no column {min(unknown)!r}; the columns are {', '.join(self._columns)}")
-        return IcebergDatasource(self._source, list(projection_map), self._predicate)
+        return IcebergDatasource(self._source, list(projection_map), self._predicate, self._ray_options)
 
     def supports_predicate_pushdown(self) -> bool:
         return True
@@ -64,7 +72,7 @@ class IcebergDatasource(Datasource):
         if not set(self._columns).issuperset(column_names(predicate_expr)):
             return self  # Ray keeps the filter, and reports the missing column.
         both = predicate_expr if self._predicate is None else self._predicate & predicate_expr
-        return IcebergDatasource(self._source, self._columns, both)
+        return IcebergDatasource(self._source, self._columns, both, self._ray_options)
 
     def estimate_inmemory_data_size(self) -> int | None:
         return self._outline.size_bytes if self._may_plan else None
@@ -103,7 +111,7 @@ class IcebergDatasource(Datasource):
         if self._predicate is not None:
             columns = list(dict.fromkeys([*self._columns, *column_names(self._predicate)]))
             pushdown = Pushdown(translate(self._predicate, self._source.fields).may_be_true, columns)
-        return self._source.plan(pushdown, workers=cluster_cpus())
+        return self._source.plan(pushdown, cluster_cpus(), manifest_executor(self._ray_options))
 
     def _describe(self, plan: ScanPlan, tasks: Tasks) -> BlockMetadata:
         return BlockMetadata(

@@ -4,6 +4,7 @@ import os
 import pickle
 import random
 import signal
+import threading
 
 import daft.pickle
 import pyarrow as pa
@@ -13,17 +14,19 @@ from pyiceberg.expressions import In
 from ray.data import DataContext
 from ray.data.expressions import col, lit
 
-from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, plan_changes, plan_scan
+from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, UnreadableFileError, plan_changes, plan_scan
 from pyiceberg_planutil.daft import workers as daft_workers
 from pyiceberg_planutil.daft.source import _task_arguments
 from pyiceberg_planutil.pushdown.source import Source
-from pyiceberg_planutil.ray import read_iceberg
+from pyiceberg_planutil.ray import RayExecutor, executor, read_iceberg
 from pyiceberg_planutil.ray.source import IcebergDatasource
+from testbed.manifests import read_manifest_list
 from testbed.ray import local_cluster
 from testbed.tables import Layout, schema_of
 from tests.support.changes import listed, with_each_kind_of_commit
 from tests.support.engines import manifest_for_each_partition, python, watch_manifests, with_deletes
 from tests.support.manual import ROOT, code_in, sample_table
+from tests.support.planning import described, with_many_manifests
 from tests.support.random_filters import awkward_table, random_filter
 from tests.support.reading import FINE, local, numbered
 
@@ -90,6 +93,51 @@ def test_no_manifest_is_opened_until_the_dataset_runs_and_then_only_one(create, 
     assert opened == []
     assert dataset.take_all() == [{"id": 14, "twice": 28}, {"id": 15, "twice": 30}]
     assert len(opened) == 1
+
+
+def test_a_plan_made_on_the_cluster_is_the_same(create, monkeypatch):
+    scan, opened = with_many_manifests(create).scan("id > 5"), watch_manifests(monkeypatch)
+    with RayExecutor(num_cpus=0.5) as on_ray:
+        plan = plan_scan(scan, executor=on_ray, **FINE)
+    assert opened == []
+    assert described(plan) == described(plan_scan(scan, **FINE))
+
+
+def test_the_executor_raises_a_workers_error_as_it_was(writer):
+    [manifest] = read_manifest_list(writer.table, writer.append(numbered(1)))
+    local(manifest["manifest_path"]).unlink()
+    with pytest.raises(UnreadableFileError) as raised:
+        plan_scan(writer.table.scan(), executor=RayExecutor())
+    assert (type(raised.value), raised.value.path) == (UnreadableFileError, manifest["manifest_path"])
+    with pytest.raises(TypeError, match="serialize"):
+        RayExecutor().submit(id, threading.Lock()).result()
+
+
+def test_the_executor_runs_every_call_that_is_not_cancelled(tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    on_ray = RayExecutor(resources={"node:__internal_head__": 0.01})  # which has one CPU
+    first = on_ray.submit(gate.read_text)
+    others = [on_ray.submit((tmp_path / str(number)).touch) for number in range(12)]
+    queued = [future for future in others if not future.running()]
+    cancelled = [future for future in queued[1::2] if future.cancel()]
+    assert not first.cancel()
+    gate.write_text("open")
+    on_ray.shutdown()
+    assert first.result() == "open"
+    assert cancelled
+    assert [(tmp_path / str(number)).exists() for number in range(12)] == [f not in cancelled for f in others]
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        on_ray.submit(int)
+
+
+@pytest.mark.parametrize(("least_bytes", "free_cpus", "here"), [(1, 9, False), (2**20, 9, True), (1, 1, True)])
+def test_manifests_are_read_on_the_cluster_where_that_pays(writer, monkeypatch, least_bytes, free_cpus, here):
+    writer.append(numbered(3))
+    monkeypatch.setattr(executor, "_MANIFEST_BYTES_THAT_PAY", least_bytes)
+    monkeypatch.setattr(ray, "available_resources", lambda: {"CPU": free_cpus})
+    opened = watch_manifests(monkeypatch)
+    assert ids(read_iceberg(writer.table).filter(expr=col("id") > 0)) == [1, 2]
+    assert bool(opened) == here
 
 
 def test_filters_and_columns_apply_to_tables_scans_and_plans(create):
