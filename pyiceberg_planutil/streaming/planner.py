@@ -140,8 +140,11 @@ class OffsetPlanner:
 
     def _new_timeline(self, earlier: Timeline | None) -> Timeline:
         metadata, io, scan, settings = self._table.metadata, file_io(self._table), self._scan, self._settings
-        own = self._planner_type(scan, self._schemas.own_request(metadata, io), settings, STREAM_CACHE)
         schemas = self._schemas
+        earlier_planner = earlier.planner if earlier else None
+        own = self._planner_type(
+            scan, schemas.own_request(metadata, io), settings, STREAM_CACHE, earlier=earlier_planner
+        )
 
         @lru_cache(maxsize=1)
         def planner_for(schema_id: int | None) -> ScanPlanner:

@@ -57,7 +57,7 @@ class Timeline:
 
         What an `earlier` version has read of a snapshot is kept, since a long initial load outlasts many versions.
         """
-        self._planner = planner
+        self.planner = planner
         self._planner_for = planner_for
         self._changes = isinstance(planner, ChangePlanner)
         self.table = table = planner.table
@@ -66,9 +66,6 @@ class Timeline:
 
         self._lists: LRUCache[str, _Manifests] = earlier._lists if earlier else LRUCache(maxsize=1)
         self._numberings: LRUCache[tuple[str, bool], Numbering] = earlier._numberings if earlier else LRUCache(256)
-        is_alike = earlier and earlier.table.metadata.schemas == table.metadata.schemas
-        if earlier and is_alike and earlier._planner.finder.query == planner.finder.query:
-            planner.finder = earlier._planner.finder
 
         @cached(self._lists, key=lambda index: line[index].manifest_list)
         def manifests(index: int) -> _Manifests:
@@ -238,12 +235,12 @@ class Timeline:
     def _count(self, files: ManifestRange) -> int:
         if files.files is not None:
             return files.files
-        [entries] = self._planner.finder.entries(self.table, [files])  # format v1 need not record the count
+        [entries] = self.planner.finder.entries(self.table, [files])  # format v1 need not record the count
         return len(entries)
 
     def _sizes(self, files: ManifestRange) -> Iterator[tuple[int, int]]:
         self._decode_ahead(self.history.indexes.get(files.manifest.snapshot_id, 0))
-        [entries] = self._planner.finder.entries(self.table, [files])
+        [entries] = self.planner.finder.entries(self.table, [files])
         for start in range(0, len(entries), 256):  # a limit is often reached long before the manifest ends
             some = entries.slice(start, 256)
             yield from zip(some["record_count"].to_pylist(), some["file_size_in_bytes"].to_pylist(), strict=True)
@@ -256,7 +253,7 @@ class Timeline:
         with suppress(PlanUtilError):  # a fault is for the batch that needs the file to report
             ranges = (files for later in self._decoded for files in _files_of(self._numbering(later, False).runs))
             small = (files for files in ranges if files.manifest.length < MIB // _SNAPSHOTS_DECODED_TOGETHER)
-            self._planner.finder.entries(self.table, list(islice(small, _SNAPSHOTS_DECODED_TOGETHER)))
+            self.planner.finder.entries(self.table, list(islice(small, _SNAPSHOTS_DECODED_TOGETHER)))
 
 
 def _files_of(runs: Iterable[Run | WholeCommit]) -> list[ManifestRange]:
