@@ -85,3 +85,40 @@ def test_merge_on_read_gives_the_differences_of_sparks_snapshots(spark, file_for
         for change_type, expected in ("DELETE", before - after), ("INSERT", after - before):
             found = own.filter(pc.field("_change_type") == change_type).drop_columns(CHANGE_COLUMNS)
             assert not difference(rows_of([found]), expected), (snapshots.index(snapshot), change_type)
+
+
+@pytest.mark.parametrize("mode", ["copy-on-write", "merge-on-read"])
+def test_row_ids_pair_sparks_updates_also_after_an_upgrade(spark, mode):
+    table = SparkTable(spark, f"db.changes_lineage_{mode.replace('-', '_')}")
+    table.create("part int", "part", dict.fromkeys(MERGE_ON_READ, mode))
+    table.insert(range(60), "id % 2")
+    table.delete("id = 1")
+    table.set({"format-version": 3})
+    snapshots = [table.snapshot_id]
+    for change in (
+        lambda: table.update("pad = 'first'", "id IN (10, 11)"),
+        lambda: table.update("pad = 'second', part = 1 - part", "id % 5 = 0"),
+        lambda: table.delete("id % 7 = 0"),
+        lambda: table.call("rewrite_data_files", "options => map('rewrite-all', 'true')"),
+        lambda: table.update("pad = 'third'", "id % 3 = 0"),
+    ):
+        change()
+        snapshots.append(table.snapshot_id)
+    columns = ("id", "pad", "part", "_row_id", "_last_updated_sequence_number")
+    ours = table.read().table()
+    changes = plan_changes(ours, from_snapshot_id_exclusive=snapshots[0], selected_fields=columns).to_arrow()
+
+    upgrade = changes.filter(pc.field("_change_ordinal") == 0).sort_by(
+        [("_change_type", "ascending"), ("id", "ascending")]
+    )
+    assert upgrade["id"].to_pylist() == [10, 11, 10, 11]
+    assert upgrade["_row_id"].is_null().to_pylist() == [True, True, False, False]
+    rows = [rows_of([table.read(columns=columns, at=snapshot).expected]) for snapshot in snapshots[1:]]
+    for snapshot, (before, after) in zip(snapshots[2:], pairwise(rows), strict=True):
+        own = changes.filter(pc.field("_commit_snapshot_id") == snapshot)
+        for change_type, expected in ("DELETE", before - after), ("INSERT", after - before):
+            found = own.filter(pc.field("_change_type") == change_type).drop_columns(CHANGE_COLUMNS)
+            assert not difference(rows_of([found]), expected), (snapshots.index(snapshot), change_type)
+    later = changes.filter(pc.field("_change_ordinal") > 0)
+    assert pair_updates(later, "_row_id") == pair_updates(later, "id")
+    assert "UPDATE_AFTER" in pair_updates(later, "_row_id")["_change_type"].to_pylist()
