@@ -18,7 +18,6 @@ from pyiceberg.table import FileScanTask
 from pyroaring import BitMap64
 
 from pyiceberg_planutil.compaction.rewriter import RewriteResult
-from pyiceberg_planutil.compaction.snapshot import SnapshotFiles, paths_of
 from pyiceberg_planutil.errors import CommitConflictError
 from pyiceberg_planutil.io.faults import redact
 from pyiceberg_planutil.manifests.records import scope_of
@@ -26,6 +25,7 @@ from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.reader.equality import is_by_equality
 from pyiceberg_planutil.reader.opening import TableFiles
 from pyiceberg_planutil.reader.positions import deleted_positions
+from pyiceberg_planutil.writing.head import SnapshotFiles, paths_of
 
 
 def conflict(reason: str) -> NoReturn:

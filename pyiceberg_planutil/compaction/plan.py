@@ -13,11 +13,9 @@ from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Snapshot
 
 from pyiceberg_planutil.arguments import MIB, byte_count, whole_number
-from pyiceberg_planutil.compaction.commit import Committer, require_writable
 from pyiceberg_planutil.compaction.explanation import compaction_page
 from pyiceberg_planutil.compaction.groups import JOB_ORDERS, FileGroup, FileSizes, GroupRules, plan_groups, shared_out
 from pyiceberg_planutil.compaction.rewriter import Rewriter, RewriteResult
-from pyiceberg_planutil.compaction.snapshot import SnapshotFiles
 from pyiceberg_planutil.display.explanation import Explanation
 from pyiceberg_planutil.display.filters import filter_detail
 from pyiceberg_planutil.errors import UnsupportedError, argument
@@ -26,6 +24,8 @@ from pyiceberg_planutil.io.faults import redact
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.scan.planner import checked_branch, table_scan
+from pyiceberg_planutil.writing.commit import Committer, require_writable
+from pyiceberg_planutil.writing.head import SnapshotFiles
 
 _TARGET_PROPERTY, _DEFAULT_TARGET = "write.target-file-size-bytes", 512 * MIB
 _MOST_GROUPS_AT_ONCE = 8

@@ -21,8 +21,6 @@ from pyiceberg.typedef import Record
 
 from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.compaction.groups import FileGroup, FileSizes, Partition
-from pyiceberg_planutil.compaction.parquet import MOST_BUFFERED, ParquetFormat
-from pyiceberg_planutil.compaction.partitions import by_partition
 from pyiceberg_planutil.core.tasks import FileSplit
 from pyiceberg_planutil.errors import PlanUtilError, RewriteError
 from pyiceberg_planutil.io.faults import describe, redact, without_secrets
@@ -30,6 +28,8 @@ from pyiceberg_planutil.io.storage import threads_for, without_catalog_access
 from pyiceberg_planutil.io.threads import Prefetch, map_in_order
 from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.request import ScanRequest
+from pyiceberg_planutil.writing.parquet import MOST_BUFFERED, ParquetFormat
+from pyiceberg_planutil.writing.partitions import by_partition
 
 logger = logging.getLogger(__name__)
 

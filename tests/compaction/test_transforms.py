@@ -12,7 +12,7 @@ from pyiceberg.partitioning import PartitionField
 
 from pyiceberg_planutil import RewriteError
 from pyiceberg_planutil.compaction import plan_compaction
-from pyiceberg_planutil.compaction.partitions import partition_values
+from pyiceberg_planutil.writing.partitions import partition_values
 from pyiceberg_planutil.io.casts import storage
 from testbed.tables import schema_of
 from tests.support.compaction import ids, stored_files

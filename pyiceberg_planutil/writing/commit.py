@@ -30,15 +30,15 @@ from pyiceberg.utils.properties import property_as_int
 
 from pyiceberg_planutil._compat.pyiceberg import commit_once
 from pyiceberg_planutil.compaction.conflicts import check_conflicts, conflict, unused_deletes
-from pyiceberg_planutil.compaction.manifests import ListRow, ManifestWriter, has_counts, list_rows
 from pyiceberg_planutil.compaction.rewriter import RewriteResult, check_counts, remove, writing
-from pyiceberg_planutil.compaction.snapshot import SnapshotFiles, paths_of
 from pyiceberg_planutil.errors import CommitStateUnknownError, RewriteError, UnreadableFileError, UnsupportedError
 from pyiceberg_planutil.io.faults import describe, masking_secrets, redact, without_secrets
 from pyiceberg_planutil.io.storage import open_file, threads_for
 from pyiceberg_planutil.io.threads import map_in_order
 from pyiceberg_planutil.manifests.lists import Manifest
 from pyiceberg_planutil.manifests.table import TableView
+from pyiceberg_planutil.writing.head import SnapshotFiles, paths_of
+from pyiceberg_planutil.writing.manifests import ListRow, ManifestWriter, has_counts, list_rows
 
 logger = logging.getLogger(__name__)
 

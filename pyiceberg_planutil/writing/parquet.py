@@ -13,8 +13,8 @@ from pyiceberg.schema import Schema
 
 from pyiceberg_planutil.arguments import MIB, byte_count
 from pyiceberg_planutil.compaction.groups import FileSizes
-from pyiceberg_planutil.compaction.metrics import count_nans, file_metrics, leaves_of
 from pyiceberg_planutil.io.casts import storage
+from pyiceberg_planutil.writing.metrics import count_nans, file_metrics, leaves_of
 
 MOST_BUFFERED = 128 * MIB
 """A row group is in memory until it is written, so it takes no more than this there."""

@@ -1,0 +1,1 @@
+"""Data files, delete files, manifests and the commit. No other code changes a table."""
