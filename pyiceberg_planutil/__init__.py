@@ -31,8 +31,12 @@ if TYPE_CHECKING:
     from pyiceberg_planutil.scan.planner import plan_scan
     from pyiceberg_planutil.scan.report import ScanReport
     from pyiceberg_planutil.sinks.append import append_once
+    from pyiceberg_planutil.sinks.merge import merge_once
     from pyiceberg_planutil.streaming.offsets import ReadLimit, StreamingOffset
     from pyiceberg_planutil.streaming.runner import MicroBatch, MicroBatchPlanner
+    from pyiceberg_planutil.writing.data_files import FileWriter
+
+    __version__: str
 
 __all__ = [
     "CheckpointError",
@@ -40,6 +44,7 @@ __all__ = [
     "CommitConflictError",
     "CommitStateUnknownError",
     "FileSplit",
+    "FileWriter",
     "HistoryError",
     "LimitExceededError",
     "MicroBatch",
@@ -57,6 +62,7 @@ __all__ = [
     "adjust_split_size",
     "append_once",
     "iter_scan_tasks",
+    "merge_once",
     "merge_splits",
     "net_changes",
     "pair_updates",
@@ -80,7 +86,9 @@ _MODULES = (
     "changes.changelog",
     "streaming.offsets",
     "streaming.runner",
+    "writing.data_files",
     "sinks.append",
+    "sinks.merge",
 )
 
 
@@ -92,6 +100,10 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Import at first use, which keeps `planutil --help` from waiting for pyiceberg and PyArrow."""
+        if name == "__version__":
+            from importlib.metadata import version
+
+            return version("pyiceberg-planutil")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         modules = (import_module(f"{__name__}.{module}") for module in _MODULES)

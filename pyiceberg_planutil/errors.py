@@ -22,7 +22,7 @@ class UnreadableFileError(PlanUtilError):
 
 
 class UnsupportedError(PlanUtilError):
-    """The table uses a feature that cannot be read right."""
+    """The table uses a feature that cannot be read or written right."""
 
 
 class LimitExceededError(PlanUtilError):
@@ -38,15 +38,15 @@ class CheckpointError(PlanUtilError):
 
 
 class RewriteError(PlanUtilError):
-    """A compaction's new files could not be written, or are not what they should be. The table is as it was."""
+    """New files could not be written, or are not what they should be. The table is as it was."""
 
 
 class CommitConflictError(PlanUtilError):
-    """Another writer's change rules a compaction's commit out. The table is as that writer left it."""
+    """Another writer's change rules some of a compaction out, or other writers committed first at every attempt."""
 
 
 class CommitStateUnknownError(PlanUtilError):
-    """The catalog did not say whether it took a compaction's commit. No file has been removed."""
+    """The catalog did not say whether it took a commit. No file has been removed."""
 
 
 @contextmanager

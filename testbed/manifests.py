@@ -54,6 +54,7 @@ class ContentFile:
     upper_bounds: dict[int, bytes] | None = None
     key_metadata: bytes | None = None
     equality_ids: Sequence[int] | None = None
+    first_row_id: int | None = None
     referenced_data_file: str | None = None
     content_offset: int | None = None
     content_size_in_bytes: int | None = None
@@ -152,7 +153,12 @@ def live_entries(table: Table, manifest: Manifest) -> list[Entry]:
         added_by = inherited(row, "snapshot_id", "added_snapshot_id")
         return Entry(EXISTING, ContentFile(**known), added_by, inherited(row, "file_sequence_number"))
 
-    return [entry(row) for row in _rows(table, manifest["manifest_path"]) if row["status"] != DELETED]
+    live = [row for row in _rows(table, manifest["manifest_path"]) if row["status"] != DELETED]
+    next_row_id = manifest.get("first_row_id")
+    for file in (row["data_file"] for row in live):
+        if next_row_id is not None and file.get("first_row_id") is None:
+            file["first_row_id"], next_row_id = next_row_id, next_row_id + file["record_count"]
+    return list(map(entry, live))
 
 
 def _entry_fields(partition: t.StructType, version: int) -> tuple[t.NestedField, ...]:

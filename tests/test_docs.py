@@ -30,11 +30,12 @@ def test_the_code_runs(page, create, tmp_path, monkeypatch):
     assert names.keys() & set(pyiceberg_planutil.__all__)
 
 
-def test_the_commands_run(create, catalog, capsys):
+def test_the_commands_run(create, catalog, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     sample_table(create)
     text = (ROOT / "docs/cli.md").read_text(encoding="utf-8").partition("## `planutil plan`")[2]
     commands = [shlex.split(line, comments=True) for line in re.findall(r"^(?:\$ )?planutil (.*)", text, re.MULTILINE)]
-    assert {command[0] for command in commands} == {"plan", "tail", "compact"}
+    assert {command[0] for command in commands} == {"plan", "tail", "status", "compact"}
     for command in commands:
         once = ["--once"] if command[0] == "tail" else []
         assert main([*command, *once, "--catalog", catalog.name, "--uri", catalog.properties["uri"]]) == 0

@@ -7,97 +7,148 @@ New files take the starting snapshot's sequence number. An equality delete up to
 and a later one still applies.
 """
 
-from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
-from typing import NoReturn
+from collections.abc import Sequence
 
 import numpy as np
-from more_itertools import partition
-from pyiceberg.manifest import DataFile
+from more_itertools import map_reduce
+from pyiceberg.manifest import DataFile, FileFormat
 from pyiceberg.table import FileScanTask
+from pyiceberg.table.refs import SnapshotRefType
 from pyroaring import BitMap64
 
 from pyiceberg_planutil.compaction.rewriter import RewriteResult
-from pyiceberg_planutil.errors import CommitConflictError
-from pyiceberg_planutil.io.faults import redact
+from pyiceberg_planutil.core.files import data_sequence_number, v3_field
 from pyiceberg_planutil.manifests.records import scope_of
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.reader.equality import is_by_equality
 from pyiceberg_planutil.reader.opening import TableFiles
 from pyiceberg_planutil.reader.positions import deleted_positions
-from pyiceberg_planutil.writing.head import SnapshotFiles, paths_of
+from pyiceberg_planutil.writing.head import FileIdentity, Head, identity
 
 
-def conflict(reason: str) -> NoReturn:
-    raise CommitConflictError(
-        f"Cannot commit the compaction, because {redact(reason, {})}. Plan it again on the current table."
-    )
+class ConflictFinder:
+    """Checks some results against one head after another. It looks again only at what has changed."""
+
+    def __init__(self, start: TableView, sequence_number: int, branch: str, results: Sequence[RewriteResult]) -> None:
+        """The results were read from the table `start`, at `sequence_number`."""
+        self._start = start
+        self._sequence_number = sequence_number
+        self._branch = branch
+        self._results = results
+        self._paths = frozenset(task.file.file_path for result in results for task in result.group.tasks)
+        self._looked_at: object = None
+        self._changed_inputs: dict[RewriteResult, str] = {}
+        self._listings: dict[str, list[FileScanTask]] = {}
+
+    def find(self, head: Head) -> dict[RewriteResult, str]:
+        """Return the results that cannot be committed on a head, each with the reason."""
+        later = later_equality_deletes(head, self._sequence_number)
+        if reason := self._of_table(head, later):
+            return dict.fromkeys(self._results, reason)
+        return self._of_moved_rows(head.table, later) | self._of_inputs(head, later)
+
+    def _of_table(self, head: Head, later: set[DataFile]) -> str | None:
+        start, spec = self._start, self._start.metadata.spec()
+        if head.ref is None or head.ref.snapshot_ref_type != SnapshotRefType.BRANCH:
+            return f"the table no longer has the branch {self._branch!r}"
+        if head.table.specs.get(spec.spec_id) != spec:
+            return f"the table no longer has partition spec {spec.spec_id}"
+        # The old files may hold dropped columns, which the new ones lack.
+        used = head.table.schema.field_ids.union(*(delete.equality_ids or () for delete in later))
+        for field_id in sorted(used - start.schema.field_ids):
+            if field_id <= start.metadata.last_column_id:
+                return f"the table's schema or a new equality delete uses the dropped field {field_id}"
+        return None
+
+    def _of_moved_rows(self, table: TableView, later: set[DataFile]) -> dict[RewriteResult, str]:
+        """An equality delete applies in one partition of one spec. Rows that change spec would leave or enter it."""
+        by_scope = {scope_of(delete): delete for delete in later if not table.specs[delete.spec_id].is_unpartitioned()}
+        reasons = {}
+        for result in self._results if by_scope else ():
+            old = [task.file for task in result.group.tasks]
+            if all(file.spec_id == self._start.metadata.default_spec_id for file in old):
+                continue
+            for scope in by_scope.keys() & map(scope_of, [*old, *result.files]):
+                path = by_scope[scope].file_path
+                reasons[result] = f"the new equality delete file {path} is for a partition that rows move from or to"
+        return reasons
+
+    def _of_inputs(self, head: Head, later: set[DataFile]) -> dict[RewriteResult, str]:
+        holding = head.holding(head.data_manifests, self._paths)
+        other_deletes = frozenset(identity(file) for file in head.delete_files() if file not in later)
+        looked_at = [(manifest.path, manifest.first_row_id) for manifest in holding], other_deletes
+        if looked_at != self._looked_at:
+            own = (task for task in head.tasks(holding) if task.file.file_path in self._paths)
+            self._listings = map_reduce(own, lambda task: task.file.file_path)
+            files = TableFiles(self._start.metadata, self._start.schema, head.table.io)
+            self._changed_inputs = {}
+            for result in self._results:
+                reasons = (self._of_input(files, task, later) for task in result.group.tasks)
+                if reason := next(filter(None, reasons), None):
+                    self._changed_inputs[result] = reason
+            self._looked_at = looked_at
+        return self._changed_inputs
+
+    def _of_input(self, files: TableFiles, then: FileScanTask, later: set[DataFile]) -> str | None:
+        path = then.file.file_path
+        if path not in self._listings:
+            return f"{path} is no longer in the table"
+        now, *others = self._listings[path]
+        if others:
+            return f"{path} is listed twice in the table"
+        if (data_sequence_number(now.file) or 0) > self._sequence_number:
+            return f"{path} has been removed and added again"
+        if v3_field(now.file, "first_row_id") != v3_field(then.file, "first_row_id"):
+            return f"{path} has been given row ids"
+        return _of_deletes(files, then, now.delete_files - later)
 
 
-def check_conflicts(
-    start: TableView, sequence_number: int, head: SnapshotFiles, results: Sequence[RewriteResult]
-) -> None:
-    """Raise unless the results, read from the table `start` at `sequence_number`, can be committed on `head`."""
-    spec = start.metadata.spec()
-    if head.table.specs.get(spec.spec_id) != spec:
-        conflict(f"the table no longer has partition spec {spec.spec_id}")
-    later = head.equality_deletes_after(sequence_number)
-    _check_columns(start, head.table, later)
-    _check_moved_rows(start, head.table, results, later)
+class UnusedDeletes:
+    """The delete files that apply to nothing once some data files are replaced."""
 
-    inputs = {task.file.file_path: task for result in results for task in result.group.tasks}
-    listings = Counter(head.data_paths)
-    for path in inputs:
-        if listings[path] != 1:
-            conflict(f"{path} is {'listed twice' if listings[path] else 'no longer'} in the table")
-    for _, entries in head.data_entries:
-        paths = paths_of(entries)
-        for row in np.flatnonzero(entries.numbers("sequence_number") > sequence_number).tolist():
-            if paths[row] in inputs:
-                conflict(f"{paths[row]} has been removed and added again")
-    files = TableFiles(start.metadata, start.schema, head.table.io)
-    for number, path in enumerate(head.data_paths):
-        if path in inputs:
-            _check_deletes(files, inputs[path], head.data.source[number].delete_files - later)
+    def __init__(self, sequence_number: int, replaced: frozenset[str]) -> None:
+        self._replaced = replaced
+        self._sequence_number = sequence_number
+        self._unused: set[FileIdentity] | None = None
+        self._seen_manifests: set[str] = set()
+
+    def on(self, head: Head) -> list[DataFile]:
+        """After the first head, only new data manifests are read. So of new delete files, only vectors can be found."""
+        if self._unused is None:
+            later = later_equality_deletes(head, self._sequence_number)
+            self._unused = {identity(file) for file in head.delete_files() if file not in later}
+        unseen = [manifest for manifest in head.data_manifests if manifest.path not in self._seen_manifests]
+        for files in head.data_files(unseen if self._unused else ()):
+            staying = np.flatnonzero([path not in self._replaced for path in files.source.paths(np.arange(len(files)))])
+            self._unused.difference_update(map(identity, files.source.delete_files(staying)))
+        self._seen_manifests.update(manifest.path for manifest in unseen)
+        return [file for file in head.delete_files() if identity(file) in self._unused or self._is_own_vector(file)]
+
+    def _is_own_vector(self, file: DataFile) -> bool:
+        return file.file_format == FileFormat.PUFFIN and v3_field(file, "referenced_data_file") in self._replaced
 
 
-def unused_deletes(sequence_number: int, head: SnapshotFiles, inputs: set[str]) -> list[DataFile]:
-    """Return the delete files that apply to nothing once the data files with these paths are replaced."""
-    staying = np.flatnonzero([path not in inputs for path in head.data_paths])
-    needed = set(head.data.source.delete_files(staying)) if len(staying) else set()
-    needed |= head.equality_deletes_after(sequence_number)
-    return [file for file in head.delete_files() if file not in needed]
+def later_equality_deletes(head: Head, sequence_number: int) -> set[DataFile]:
+    later: set[DataFile] = set()
+    for entries in head.entries(head.delete_manifests):
+        newer = map(entries.data_file, np.flatnonzero(entries.numbers("sequence_number") > sequence_number).tolist())
+        later.update(filter(is_by_equality, newer))
+    return later
 
 
-def _check_columns(start: TableView, head: TableView, later: Iterable[DataFile]) -> None:
-    """The old files may hold dropped columns, which the new ones lack."""
-    needed = {*head.schema.field_ids, *(field_id for delete in later for field_id in delete.equality_ids or ())}
-    for field_id in sorted(needed - start.schema.field_ids):
-        if field_id <= start.metadata.last_column_id:
-            conflict(f"the table's schema or a new equality delete uses the dropped field {field_id}")
-
-
-def _check_moved_rows(
-    start: TableView, head: TableView, results: Iterable[RewriteResult], later: Iterable[DataFile]
-) -> None:
-    """An equality delete applies in one partition of one spec. Rows that change spec would leave or enter its reach."""
-    partitions: set[Hashable] = set()
-    for result in results:
-        old = [task.file for task in result.group.tasks]
-        if any(file.spec_id != start.metadata.default_spec_id for file in old):
-            partitions.update(map(scope_of, [*old, *result.files]))
-    for delete in later:
-        if not head.specs[delete.spec_id].is_unpartitioned() and scope_of(delete) in partitions:
-            conflict(f"the new equality delete file {delete.file_path} is for a partition that rows move from or to")
-
-
-def _check_deletes(files: TableFiles, task: FileScanTask, now: set[DataFile]) -> None:
+def _of_deletes(files: TableFiles, then: FileScanTask, now: set[DataFile]) -> str | None:
     """Position delete files may have been rewritten, or be about other files, so their positions decide."""
-    if now == task.delete_files:
-        return
-    (old, old_keys), (new, new_keys) = (map(set, partition(is_by_equality, d)) for d in (task.delete_files, now))
-    if old_keys != new_keys:
-        conflict(f"the equality deletes that were applied to {task.file.file_path} have changed")
-    before, after = (BitMap64().union(BitMap64(), *deleted_positions(files, d, task.file)) for d in (old, new))
-    if before != after:
-        conflict(f"{task.file.file_path} has {'gained' if after - before else 'lost'} a position delete")
+    if now == then.delete_files:
+        return None
+    path = then.file.file_path
+    if set(filter(is_by_equality, now)) != set(filter(is_by_equality, then.delete_files)):
+        return f"the equality deletes that were applied to {path} have changed"
+
+    def positions(deletes: set[DataFile]) -> BitMap64:
+        by_position = (delete for delete in deletes if not is_by_equality(delete))
+        return BitMap64().union(BitMap64(), *deleted_positions(files, by_position, then.file))
+
+    before, after = positions(then.delete_files), positions(now)
+    if before == after:
+        return None
+    return f"{path} has {'gained' if after - before else 'lost'} a position delete"

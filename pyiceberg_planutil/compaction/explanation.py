@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from pyiceberg_planutil.compaction.groups import FileGroup, FileSizes
+from pyiceberg_planutil.compaction.groups import FileGroup
 from pyiceberg_planutil.display.page import Bar, Chart, Page
 from pyiceberg_planutil.display.words import counted, printable, size
+from pyiceberg_planutil.writing.sizes import FileSizes
 
 
 def compaction_page(
@@ -25,16 +26,19 @@ def compaction_page(
         "Target": f"{size(sizes.target)} a file; {size(sizes.least)} to {size(sizes.most)} is good enough",
         "Deletes": f"{counted(len(deletes), 'delete file')} to apply" if deletes else "",
     }
-    work = f"{counted(len(tasks), 'file')} ({size(rewritten)}) to rewrite, in {counted(len(groups), 'group')}"
+    if groups:
+        summary = f"{counted(len(tasks), 'file')} ({size(rewritten)}) to rewrite, in {counted(len(groups), 'group')}"
+        verdict = "Nothing has been written."
+    else:
+        summary = "nothing to compact"
+        verdict = f"No group of the {counted(files, 'file')} is worth rewriting."
     return Page(
         title=printable(title),
-        summary=work if groups else "nothing to compact",
+        summary=summary,
         details={name: printable(text) for name, text in details.items() if text},
         charts=[Chart("Data files", "if they compress as they do now", bars)] if groups else [],
         findings=[],
-        verdict="Nothing has been written."
-        if groups
-        else f"No group of the {counted(files, 'file')} is worth rewriting.",
+        verdict=verdict,
     )
 
 

@@ -2,21 +2,17 @@
 
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
-from uuid import UUID
 
 from more_itertools import all_equal, divide, map_reduce
-from pyiceberg.manifest import DataFile
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.table import FileScanTask
 
 from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.core.packing import pack
 from pyiceberg_planutil.manifests.records import partition_key, scope_of
+from pyiceberg_planutil.writing.partitions import Partition, partition_of
+from pyiceberg_planutil.writing.sizes import FileSizes
 
-Partition: TypeAlias = tuple[Any, ...]
-
-_MOST_GROWTH = 1.1
 _FEWEST_FILES_FROM_A_PART = 4
 
 
@@ -40,8 +36,9 @@ class FileGroup:
         files = [task.file for task in self.tasks]
         if spec.is_unpartitioned():
             return (None,) * len(spec.fields)
-        is_alike = files and files[0].spec_id == spec.spec_id and all_equal(map(scope_of, files))
-        return partition_of(files[0]) if is_alike else None
+        if files and files[0].spec_id == spec.spec_id and all_equal(map(scope_of, files)):
+            return partition_of(files[0])
+        return None
 
     def __repr__(self) -> str:
         return f"FileGroup(files={len(self.tasks)}, size_bytes={self.size_bytes})"
@@ -54,29 +51,6 @@ JOB_ORDERS: dict[str, Callable[[FileGroup], int]] = {
     "files-asc": lambda group: len(group.tasks),
     "files-desc": lambda group: -len(group.tasks),
 }
-
-
-@dataclass(frozen=True)
-class FileSizes:
-    """The sizes of files that need no rewriting, and the one to aim at."""
-
-    least: int
-    target: int
-    most: int
-
-    @property
-    def stretched(self) -> int:
-        """How large a group's last file may grow, so that no small one has to follow it."""
-        return int(min(_MOST_GROWTH * self.target, (self.target + self.most) / 2))
-
-    def expected_files(self, size_bytes: int) -> int:
-        """Return how many files so many bytes should become.
-
-        >>> [FileSizes(75, 100, 180).expected_files(size) for size in (1, 105, 120, 1020)]
-        [1, 1, 2, 10]
-        """
-        whole, rest = divmod(size_bytes, self.target)
-        return whole + (rest > self.least or size_bytes >= whole * self.stretched)
 
 
 @dataclass(frozen=True)
@@ -121,11 +95,11 @@ def plan_groups(
         is_current = task.file.spec_id == spec.spec_id
         return partition_key(partition_of(task.file) if is_current else (None,) * len(spec.fields))
 
-    groups = (
-        FileGroup(tuple(members))
-        for alike in map_reduce(filter(is_chosen, tasks), partition).values()
-        for members in pack(zip(alike, map(_size, alike), strict=True), rules.max_file_group_size, 1, False)
-    )
+    groups = []
+    for alike in map_reduce(filter(is_chosen, tasks), partition).values():
+        weighed = ((task, _size(task)) for task in alike)
+        bins = pack(weighed, rules.max_file_group_size, lookback=1, largest_first=False)
+        groups += [FileGroup(tuple(members)) for members in bins]
     kept = _first_files(filter(is_worthwhile, groups), rules.max_files_to_rewrite)
     return sorted(kept, key=JOB_ORDERS[rules.rewrite_job_order])
 
@@ -141,16 +115,11 @@ def shared_out(groups: Sequence[FileGroup], spec: PartitionSpec, target: int, wo
         yield from (FileGroup(tuple(tasks)) for tasks in divide(max(parts, 1), group.tasks))
 
 
-def partition_of(file: DataFile) -> Partition:
-    """Return a file's partition values as manifests store them, where a UUID is bytes."""
-    values = (file.partition[position] for position in range(len(file.partition)))
-    return tuple(value.bytes if isinstance(value, UUID) else value for value in values)
-
-
 def _first_files(groups: Iterable[FileGroup], most: int | None) -> Iterator[FileGroup]:
     taken = 0
     for group in groups:
-        if tasks := group.tasks[: None if most is None else most - taken]:
+        tasks = group.tasks if most is None else group.tasks[: most - taken]
+        if tasks:
             taken += len(tasks)
             yield FileGroup(tasks)
 

@@ -1,34 +1,36 @@
 """`plan_compaction`, and the plan that it gives."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import Executor
 from dataclasses import replace
-from functools import partial
-from threading import Lock
+from uuid import uuid4
 
-import pyarrow as pa
+from more_itertools import flatten
 from pyiceberg.expressions import BooleanExpression
 from pyiceberg.table import Table
 from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Snapshot
 
-from pyiceberg_planutil.arguments import MIB, byte_count, whole_number
+from pyiceberg_planutil.arguments import byte_count, flag, whole_number
 from pyiceberg_planutil.compaction.explanation import compaction_page
-from pyiceberg_planutil.compaction.groups import JOB_ORDERS, FileGroup, FileSizes, GroupRules, plan_groups, shared_out
+from pyiceberg_planutil.compaction.groups import JOB_ORDERS, FileGroup, GroupRules, plan_groups, shared_out
+from pyiceberg_planutil.compaction.inputs import find_inputs
+from pyiceberg_planutil.compaction.replacing import Replacer
 from pyiceberg_planutil.compaction.rewriter import Rewriter, RewriteResult
+from pyiceberg_planutil.compaction.running import Run, writers_here
 from pyiceberg_planutil.display.explanation import Explanation
 from pyiceberg_planutil.display.filters import filter_detail
-from pyiceberg_planutil.errors import UnsupportedError, argument
-from pyiceberg_planutil.expressions.predicates import EVERYTHING
+from pyiceberg_planutil.errors import RewriteError, UnsupportedError, argument
+from pyiceberg_planutil.io.catalogs import current_keys, file_io
 from pyiceberg_planutil.io.faults import redact
+from pyiceberg_planutil.io.retries import is_refusal, may_pass
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.scan.planner import checked_branch, table_scan
-from pyiceberg_planutil.writing.commit import Committer, require_writable
-from pyiceberg_planutil.writing.head import SnapshotFiles
-
-_TARGET_PROPERTY, _DEFAULT_TARGET = "write.target-file-size-bytes", 512 * MIB
-_MOST_GROUPS_AT_ONCE = 8
+from pyiceberg_planutil.writing.checks import require_catalog, require_writable
+from pyiceberg_planutil.writing.head import Head
+from pyiceberg_planutil.writing.sizes import FileSizes
+from pyiceberg_planutil.writing.verification import check_files
 
 
 def plan_compaction(
@@ -46,11 +48,12 @@ def plan_compaction(
     max_file_group_size: int | str = "100GB",
     max_files_to_rewrite: int | None = None,
     rewrite_job_order: str = "none",
+    executor: Executor | None = None,
 ) -> "CompactionPlan":
     """Plan which data files to rewrite together. This reads only manifests, and writes nothing.
 
     Args:
-        table: A table of format v1 or v2.
+        table: The table. One of format v3 must be in a REST catalog.
         row_filter: Look only at the files that may hold a matching row. All their rows are kept.
         branch: The branch to compact.
         target_file_size: The size of new files. By default `write.target-file-size-bytes`, or else 512 MiB.
@@ -63,11 +66,10 @@ def plan_compaction(
         max_file_group_size: A partition with more bytes to rewrite makes several groups.
         max_files_to_rewrite: Stop choosing after this many files.
         rewrite_job_order: The order of the groups: "none", "bytes-asc", "bytes-desc", "files-asc" or "files-desc".
+        executor: Where to read the manifests, as for `plan_scan`.
     """
     request = ScanRequest.of(table_scan(table, row_filter, "*"))
-    require_writable(table.metadata)
-    if not isinstance(rewrite_all, bool):
-        raise TypeError(f"rewrite_all must be True or False: {rewrite_all!r}")
+    require_writable(table)
     if not (isinstance(delete_ratio_threshold, int | float) and 0 < delete_ratio_threshold <= 1):
         raise ValueError(
             argument("delete_ratio_threshold") + f" must be above 0 and at most 1: {delete_ratio_threshold!r}"
@@ -77,54 +79,63 @@ def plan_compaction(
             argument("rewrite_job_order") + f" must be one of {', '.join(JOB_ORDERS)}: {rewrite_job_order!r}"
         )
     rules = GroupRules(
-        _file_sizes(table, target_file_size, min_file_size, max_file_size),
+        FileSizes.of(table.properties, target_file_size, min_file_size, max_file_size),
         whole_number("min_input_files", min_input_files),
-        rewrite_all,
+        flag("rewrite_all", rewrite_all),
         byte_count("max_file_group_size", max_file_group_size),
         None if delete_file_threshold is None else whole_number("delete_file_threshold", delete_file_threshold, 0),
         delete_ratio_threshold,
         None if max_files_to_rewrite is None else whole_number("max_files_to_rewrite", max_files_to_rewrite),
         rewrite_job_order,
     )
-    return CompactionPlan(table, request, checked_branch(table, branch), rules)
+    return CompactionPlan(table, replace(request, io=file_io(table)), checked_branch(table, branch), rules, executor)
 
 
 class CompactionPlan:
     """Groups of files to rewrite, the rewriter for them, and the commit. Get one from `plan_compaction`."""
 
-    def __init__(self, table: Table, request: ScanRequest, branch: str, rules: GroupRules) -> None:
-        start, snapshot = TableView(request.metadata, request.schema, request.io), table.snapshot_by_name(branch)
-        self.rewriter = Rewriter(replace(request, row_filter=EVERYTHING), rules.sizes)
+    def __init__(
+        self, table: Table, request: ScanRequest, branch: str, rules: GroupRules, executor: Executor | None
+    ) -> None:
+        self.rewriter = Rewriter(request, rules.sizes, plan_id=str(uuid4()))
         """What a worker needs, besides a group."""
-        self.groups: Sequence[FileGroup] = ()
-        self.snapshot_id = snapshot and snapshot.snapshot_id
+        start = Head(TableView.of(request), branch)
+        inputs = find_inputs(start, request.row_filter, executor)
+        spec, file_scoped = request.metadata.spec(), start.deletes.file_scoped_paths()
+        self.groups: Sequence[FileGroup] = tuple(plan_groups(inputs.tasks, spec, file_scoped, rules))
+        self.snapshot_id = start.snapshot.snapshot_id if start.snapshot else None
         """The snapshot whose files the groups are."""
-        self._request, self._sizes, self._file_sizes = request, rules.sizes, []
-        self._committer = Committer(table, start, branch, (snapshot and snapshot.sequence_number) or 0)
-        if snapshot:
-            files = SnapshotFiles(start, snapshot, request.row_filter)
-            self.groups = tuple(plan_groups(files.tasks(), table.spec(), files.deletes.file_scoped_paths(), rules))
-            self._file_sizes = files.data.sizes.tolist()
-        for file in (f for group in self.groups for task in group.tasks for f in (task.file, *task.delete_files)):
-            if file.key_metadata:
-                raise UnsupportedError(f"Compaction does not support encryption: {redact(file.file_path, {})}")
+        _refuse_encrypted(self.groups)
+        self._table, self._request, self._branch = table, request, branch
+        self._sizes, self._file_sizes = rules.sizes, inputs.sizes
+        self._replacer = Replacer(table, start, branch)
+        self._parts: list[FileGroup] | None = None
+        """What `run` rewrites: the groups, or parts of them."""
+        self._finished: dict[FileGroup, RewriteResult] = {}
+        """What `run` has rewritten, and has yet to commit."""
 
     def explain(self) -> Explanation:
         """Describe the files and bytes before and after, for a terminal or a notebook. This does no I/O."""
+        schema, order = self._request.schema, self._request.metadata.sort_order()
+        sorted_by = (schema.find_column_name(field.source_id) or "" for field in order.fields)
         details = {
-            "Snapshot": f"{self.snapshot_id or 'none'} on {self._committer.branch}",
-            "Filter": filter_detail(self._request.row_filter, self._request.schema),
+            "Snapshot": f"{self.snapshot_id or 'none'} on {self._branch}",
+            "Filter": filter_detail(self._request.row_filter, schema),
+            "Sorted by": ", ".join(sorted_by),
         }
-        name = redact(".".join(self._committer.table.name()).removeprefix("static-table."), {})
+        name = redact(".".join(self._table.name()).removeprefix("static-table."), {})
         return Explanation(compaction_page(name, details, self._file_sizes, self.groups, self._sizes))
 
     def commit(self, results: Iterable[RewriteResult]) -> Snapshot | None:
         """Replace the files of some rewritten groups in one snapshot, and return that; or None if there are none.
 
+        Only the files of groups that conflict are ever removed. After any other error, commit the same results again.
+
         Raises:
-            CommitConflictError: Another writer's change rules the commit out. The results' files are removed.
-            RewriteError: The new files are not right, or manifests cannot be written. They are removed.
-            CommitStateUnknownError: The catalog did not answer. Nothing is removed.
+            CommitConflictError: Another writer's change rules some groups out, and the rest are committed. Or other
+                writers committed first at every attempt.
+            RewriteError: The new files are not right, or manifests cannot be written.
+            CommitStateUnknownError: The catalog did not say whether it took the commit.
         """
         results = list(results)
         for result in results:
@@ -132,77 +143,69 @@ class CompactionPlan:
                 raise TypeError(f"Expected what rewriter.rewrite returns, got {type(result).__name__}")
             if result.plan_id != self.rewriter.plan_id:
                 raise ValueError("A result is from the rewriter of another plan")
-        return self._committer.commit(results) if results else None
+        return self._replacer.commit(results) if results else None
 
     def run(
         self, executor: Executor | None = None, progress: Callable[[float], object] = lambda _: None
     ) -> Snapshot | None:
-        """Rewrite all the groups and commit them. If one fails, the files of all are removed.
+        """Rewrite all the groups and commit them, as `commit` does.
+
+        After an error, a second call rewrites only what is missing. Ctrl-C calls `discard`.
 
         Args:
             executor: Where to rewrite. By default on threads of this process.
             progress: Called, perhaps on other threads, with the share of the rows that is done.
         """
-        self._committer.require_catalog()
-        cores, groups = pa.cpu_count(), self.groups
-        if executor is None:  # a group keeps two cores busy: one reads, and one writes
-            writers = max(min(cores // 2, _MOST_GROUPS_AT_ONCE), 1)
-            groups = list(shared_out(groups, self._request.metadata.spec(), self._sizes.target, writers))
-        tally, futures = _Tally(groups, progress), dict[Future[RewriteResult], FileGroup]()
-        with ThreadPoolExecutor(min(cores, _MOST_GROUPS_AT_ONCE), "planutil-rewrite") as threads:
-            try:
-                for group in groups:
-                    heard = () if executor else (partial(tally.add, group),)
-                    futures[(executor or threads).submit(self.rewriter.rewrite, group, *heard)] = group
-                for future in as_completed(futures):
-                    future.result()
-                    tally.add(futures[future], futures[future].record_count)
-            except BaseException:
-                tally.is_stopped = True
-                begun = [future for future in futures if not future.cancel()]
-                self._committer.discard([future.result() for future in begun if future.exception() is None])
+        require_catalog(self._table)
+        if self._parts is None:
+            self._parts = self._cut_for_threads() if executor is None else list(self.groups)
+        parts = [part for part in self._parts if not self._replacer.has_replaced(part)]
+        self._finished = {part: self._finished[part] for part in parts if self._is_intact(part)}
+        run = Run(parts, self._finished, progress)
+        try:
+            if executor is None:
+                run.on_threads(self.rewriter, self._request.io)
+            else:
+                run.on_executor(executor, self._rewriter_with_current_keys)
+            return self.commit(self._finished[part] for part in parts)
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                self.discard()
+            raise
+
+    def discard(self) -> None:
+        """Give up what `run` has rewritten and not committed. Files that were sent to the catalog stay."""
+        results, self._finished = list(self._finished.values()), {}
+        self._replacer.discard(results)
+
+    def _cut_for_threads(self) -> list[FileGroup]:
+        metadata = self._request.metadata
+        if metadata.sort_order().fields:  # Each group is sorted as a whole.
+            return list(self.groups)
+        return list(shared_out(self.groups, metadata.spec(), self._sizes.target, writers_here()))
+
+    def _is_intact(self, part: FileGroup) -> bool:
+        """Tell whether an earlier run has left the new files of a group, and they are still there."""
+        if part not in self._finished:
+            return False
+        try:
+            check_files(self._request.io, self._finished[part].files)
+        except RewriteError as error:
+            if may_pass(error) or is_refusal(error):
                 raise
-        return self.commit(future.result() for future in futures)
+            return False
+        return True
+
+    def _rewriter_with_current_keys(self) -> Rewriter:
+        return Rewriter(replace(self._request, io=current_keys(self._table)), self._sizes, self.rewriter.plan_id)
 
     def __repr__(self) -> str:
         counts = f"groups={len(self.groups)}, files={sum(len(group.tasks) for group in self.groups)}"
         return f"CompactionPlan({counts}, snapshot_id={self.snapshot_id})"
 
 
-class _Tally:
-    """Counts the rows that are done, and tells the threads of a run when to stop."""
-
-    def __init__(self, groups: Iterable[FileGroup], report: Callable[[float], object]) -> None:
-        self._left = {group: group.record_count for group in groups}
-        self._total, self._done = sum(self._left.values()), 0
-        self._report = report
-        self._counting = Lock()
-        self.is_stopped = False
-
-    def add(self, group: FileGroup, rows: int) -> None:
-        if self.is_stopped:
-            raise CancelledError
-        with self._counting:
-            rows = min(rows, self._left[group])
-            self._left[group] -= rows
-            self._done += rows
-            self._report(self._done / self._total if self._total else 1)
-
-
-def _file_sizes(table: Table, target: int | str | None, least: int | str | None, most: int | str | None) -> FileSizes:
-    if target is None:
-        aim = byte_count(
-            f"The table property {_TARGET_PROPERTY}", table.properties.get(_TARGET_PROPERTY, _DEFAULT_TARGET)
-        )
-    else:
-        aim = byte_count("target_file_size", target)
-    sizes = FileSizes(
-        int(0.75 * aim) if least is None else byte_count("min_file_size", least, minimum=0),
-        aim,
-        int(1.8 * aim) if most is None else byte_count("max_file_size", most),
-    )
-    if sizes.least >= aim:
-        raise ValueError(argument("min_file_size") + f" must be below the target of {aim:,} bytes: {sizes.least:,}")
-    if sizes.most <= aim:
-        raise ValueError(argument("max_file_size") + f" must be above the target of {aim:,} bytes: {sizes.most:,}")
-    return sizes
+def _refuse_encrypted(groups: Iterable[FileGroup]) -> None:
+    for task in flatten(group.tasks for group in groups):
+        for file in (task.file, *task.delete_files):
+            if file.key_metadata:
+                raise UnsupportedError(f"Compaction does not support encryption: {redact(file.file_path, {})}")

@@ -1,40 +1,31 @@
 """`Rewriter`: a group of files in, new data files out, in any process."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
-from functools import partial
+from contextlib import closing
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
-from uuid import uuid4
 
 import pyarrow as pa
-from more_itertools import consume
-from pyiceberg.io import FileIO, OutputFile
-from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
-from pyiceberg.partitioning import PartitionKey, PartitionSpec
-from pyiceberg.schema import Schema
+from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.table import FileScanTask
-from pyiceberg.table.locations import load_location_provider
-from pyiceberg.typedef import Record
 
 from pyiceberg_planutil.arguments import MIB
-from pyiceberg_planutil.compaction.groups import FileGroup, FileSizes, Partition
-from pyiceberg_planutil.core.tasks import FileSplit
-from pyiceberg_planutil.errors import PlanUtilError, RewriteError
-from pyiceberg_planutil.io.faults import describe, redact, without_secrets
-from pyiceberg_planutil.io.storage import threads_for, without_catalog_access
-from pyiceberg_planutil.io.threads import Prefetch, map_in_order
+from pyiceberg_planutil.compaction.groups import FileGroup
+from pyiceberg_planutil.errors import RewriteError
+from pyiceberg_planutil.expressions.predicates import EVERYTHING
+from pyiceberg_planutil.io.faults import redact
+from pyiceberg_planutil.io.storage import without_catalog_access
+from pyiceberg_planutil.io.threads import Prefetch
 from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.request import ScanRequest
-from pyiceberg_planutil.writing.parquet import MOST_BUFFERED, ParquetFormat
-from pyiceberg_planutil.writing.partitions import by_partition
-
-logger = logging.getLogger(__name__)
+from pyiceberg_planutil.writing.data_files import DataFileWriter
+from pyiceberg_planutil.writing.head import whole_file
+from pyiceberg_planutil.writing.output import NewFiles
+from pyiceberg_planutil.writing.parquet import MOST_BUFFERED
+from pyiceberg_planutil.writing.sizes import FileSizes
 
 _READ_AHEAD = 8 * MIB
-_LONGEST_FOLDER_NAME = 255
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -56,15 +47,12 @@ class Rewriter:
     Its pickle holds the table's `FileIO`, and so whatever credentials that has.
     """
 
-    def __init__(self, request: ScanRequest, sizes: FileSizes) -> None:
-        metadata = request.metadata
-        self.plan_id = str(uuid4())
+    def __init__(self, request: ScanRequest, sizes: FileSizes, plan_id: str) -> None:
+        self.plan_id = plan_id
         self._io = request.io
-        self._schema, self._spec = request.schema, metadata.spec()
-        self._reader = TaskReader(request)
-        self._format = ParquetFormat(request.schema, metadata.properties, sizes)
-        own = {name: value for name, value in metadata.properties.items() if name.startswith("write.")}
-        self._locations = load_location_provider(metadata.location, own)
+        keeps_lineage = request.metadata.format_version >= 3
+        self._writer = DataFileWriter(request.metadata, sizes, sorts=True, keeps_lineage=keeps_lineage)
+        self._reader = TaskReader(replace(request, selected=self._writer.schema, row_filter=EVERYTHING))
 
     def rewrite(self, group: FileGroup, on_rows: Callable[[int], object] = lambda _: None) -> RewriteResult:
         """Write a group's live rows into new files. If that fails, it removes them.
@@ -73,7 +61,10 @@ class Rewriter:
         """
         if not isinstance(group, FileGroup):
             raise TypeError(f"Expected one of the plan's groups, got {type(group).__name__}")
-        made: list[str] = []
+        with NewFiles(self._io) as files:
+            return self.rewrite_into(files, group, on_rows)
+
+    def rewrite_into(self, files: NewFiles, group: FileGroup, on_rows: Callable[[int], object]) -> RewriteResult:
         rows_read = 0
 
         def counted(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -83,62 +74,19 @@ class Rewriter:
                 on_rows(len(batch))
                 yield batch
 
-        splits = (FileSplit(task, 0, max(task.file.file_size_in_bytes, 0)) for task in group.tasks)
-        batches = self._reader.batches(splits, _READ_AHEAD)
-        try:
-            # Reading goes on while a row group is being written.
-            with (
-                closing(Prefetch(batches, pa.RecordBatch.get_total_buffer_size, MOST_BUFFERED // 2)) as ahead,
-                writing(self._io),
-            ):
-                files = tuple(
-                    self._data_file(partition, facts)
-                    for partition, rows in self._partitioned(group, counted(ahead))
-                    for facts in self._format.write(rows, partial(self._new_file, partition, made))
-                )
-            check_counts(result := RewriteResult(group, files, rows_read, self.plan_id))
-        except BaseException:
-            remove(self._io, made)
-            raise
+        batches = self._reader.batches(map(whole_file, group.tasks), _READ_AHEAD)
+        # Reading goes on while a row group is being written.
+        with closing(Prefetch(batches, pa.RecordBatch.get_total_buffer_size, MOST_BUFFERED // 2)) as ahead:
+            written = self._writer.write(counted(ahead), files, group.partition_in(self._writer.spec))
+        result = RewriteResult(group, tuple(written), rows_read, self.plan_id)
+        check_counts(result)
         return result
-
-    def _partitioned(
-        self, group: FileGroup, batches: Iterator[pa.RecordBatch]
-    ) -> Iterable[tuple[Partition, Iterator[pa.RecordBatch]]]:
-        known = group.partition_in(self._spec)
-        return by_partition(batches, self._spec, self._schema) if known is None else [(known, batches)]
-
-    def _new_file(self, partition: Partition, made: list[str]) -> OutputFile:
-        key = _KnownKey(self._spec, self._schema, partition)
-        made.append(self._locations.new_data_location(f"{uuid4()}.parquet", key if key.names_folders() else None))
-        return self._io.new_output(made[-1])
-
-    def _data_file(self, partition: Partition, facts: dict[str, Any]) -> DataFile:
-        file = DataFile.from_args(
-            content=DataFileContent.DATA, file_format=FileFormat.PARQUET, partition=Record(*partition), **facts
-        )
-        file.spec_id = self._spec.spec_id
-        return file
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_io": without_catalog_access(self._io)}
 
     def __repr__(self) -> str:
         return f"Rewriter(columns={len(self._reader.schema)})"
-
-
-class _KnownKey(PartitionKey):
-    """pyiceberg's own key works its values out again, and refuses a spec with two fields of one column."""
-
-    def __init__(self, spec: PartitionSpec, schema: Schema, values: Partition) -> None:
-        super().__init__([], spec, schema)
-        vars(self)["partition"] = Record(*values)
-
-    def names_folders(self) -> bool:
-        """Folders are only for people. A value that cannot name one, such as a long text, does without."""
-        with suppress(OverflowError, ValueError):
-            return 0 < max(map(len, self.to_path().split("/"))) <= _LONGEST_FOLDER_NAME
-        return False
 
 
 def check_counts(result: RewriteResult) -> None:
@@ -160,30 +108,3 @@ def _fewest_rows(task: FileScanTask) -> int:
     if any(d.content != DataFileContent.POSITION_DELETES or d.record_count <= 0 for d in task.delete_files):
         return 0
     return max(task.file.record_count - sum(delete.record_count for delete in task.delete_files), 0)
-
-
-@contextmanager
-def writing(io: FileIO) -> Iterator[None]:
-    """Raise any failure of the block as a `RewriteError` that holds no credential."""
-    try:
-        yield
-    except PlanUtilError:
-        raise
-    except Exception as error:
-        cause = without_secrets(error, io.properties)
-        raise RewriteError(f"Cannot write the new files: {describe(cause)}") from cause
-
-
-def remove(io: FileIO, paths: Iterable[str]) -> None:
-    """Remove files that no snapshot names. One that stays does no harm, so a failure is only logged."""
-
-    def remove_one(path: str) -> None:
-        try:
-            io.delete(path)
-        except FileNotFoundError:
-            pass
-        except Exception as error:
-            logger.warning("%s", redact(f"Could not remove the unused file {path}: {describe(error)}", io.properties))
-
-    if paths := list(paths):
-        consume(map_in_order(remove_one, paths, threads_for(paths[0])))

@@ -1,57 +1,28 @@
-"""Appending each micro-batch to an Iceberg table exactly once.
+"""Appending each micro-batch to an Iceberg table exactly once."""
 
-The ids of a stream's batches are kept in a table property, which no expiry removes, and which changes in the same
-commit as the rows. That commit requires the branch to be where it was when the property was read. So of two commits
-of one batch, however they are delayed or repeated, only one can succeed.
+from collections.abc import Collection, Sequence
 
-A checkpoint that was restored from a backup can give the same id to other rows. So a second property keeps the offsets
-at which each range of ids starts and ends. A batch is skipped only if its offsets lie within those of its range, and
-written only if they lie outside those of every range.
-"""
-
-import json
-from copy import copy
-from typing import NamedTuple
-
-import pyarrow as pa
-import tenacity
-from pyiceberg.exceptions import CommitFailedException, CommitStateUnknownException
+from more_itertools import duplicates_everseen
+from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.table import Table
+from pyiceberg.table.snapshots import Operation
 
-from pyiceberg_planutil._compat.pyiceberg import commit_without_retries, rebase
-from pyiceberg_planutil.errors import CheckpointError
-from pyiceberg_planutil.io.faults import masking_secrets
+from pyiceberg_planutil.io.faults import redact
 from pyiceberg_planutil.manifests.table import TableView
-from pyiceberg_planutil.streaming.checkpoint import MAX_PENDING
-from pyiceberg_planutil.streaming.offsets import NOTHING_YET, StreamingOffset, StreamPosition
+from pyiceberg_planutil.sinks.once import write_once
 from pyiceberg_planutil.streaming.runner import MicroBatch
+from pyiceberg_planutil.writing.columns import GivenColumns
+from pyiceberg_planutil.writing.data_files import DataFileWriter, is_of_another_table
+from pyiceberg_planutil.writing.head import Head
+from pyiceberg_planutil.writing.operation import FileChanges
+from pyiceberg_planutil.writing.output import NewFiles
+from pyiceberg_planutil.writing.rows import ArrowStream, GivenRows
+from pyiceberg_planutil.writing.verification import check_files
 
-ATTEMPTS = 10
-
-_STREAM_ID, _BATCH_ID, _START_OFFSET = "planutil.stream-id", "planutil.batch-id", "planutil.start-offset"
-
-
-class _Boundary(NamedTuple):
-    """The start or the end of a batch. It is stored as a JSON array."""
-
-    batch_id: int
-    is_end: bool
-    sequence_number: int
-    snapshot_id: int
-    position: int
-    scan_all_files: bool
-
-    @classmethod
-    def of(cls, batch_id: int, is_end: bool, at: StreamPosition) -> "_Boundary":
-        offset = at.offset
-        return cls(batch_id, is_end, at.sequence_number, offset.snapshot_id, offset.position, offset.scan_all_files)
-
-    @property
-    def offset(self) -> StreamingOffset:
-        return StreamingOffset(self.snapshot_id, self.position, self.scan_all_files)
+_ROWS_MUST_BE = "rows must be an Arrow table, a data frame, another Arrow stream or a list of DataFiles"
 
 
-def append_once(table: Table, batch: MicroBatch, rows: pa.Table | pa.RecordBatchReader) -> bool:
+def append_once(table: Table, batch: MicroBatch, rows: ArrowStream | Collection[DataFile]) -> bool:
     """Append rows to a table, unless that batch of that stream is already there. Return whether this call wrote.
 
     Call `batch.commit()` afterwards. After any error it is safe to call this again, with all the rows.
@@ -59,128 +30,59 @@ def append_once(table: Table, batch: MicroBatch, rows: pa.Table | pa.RecordBatch
     Args:
         table: The table to append to. It is refreshed.
         batch: The batch that the rows were made from.
-        rows: As for `table.append()`.
+        rows: Any Arrow stream whose columns have the table's names, or a list of the files that `FileWriter`s wrote.
+            Files that are given are never removed.
 
     Raises:
         CheckpointError: If skipping or writing the batch would lose or repeat rows, because the checkpoint was
             restored from a backup or the table was rolled back.
     """
-    if not isinstance(table, Table) or not isinstance(batch, MicroBatch):
-        raise TypeError(f"Expected a Table and a MicroBatch, got {type(table).__name__} and {type(batch).__name__}")
-    own = copy(table)  # which no other thread refreshes between a look at the property and the commit
-    with masking_secrets(table.io.properties):
-        wrote = _append_once(own, batch, rows)
-    table.metadata, table.metadata_location = own.metadata, own.metadata_location
-    return wrote
+    return write_once(table, batch, _Append(rows).changes_on)
 
 
-def _append_once(table: Table, batch: MicroBatch, rows: pa.Table | pa.RecordBatchReader) -> bool:
-    if (properties := _properties_with(table.refresh(), batch)) is None:
-        return False
-    transaction = table.transaction()
-    summary = {_STREAM_ID: batch.stream_id, _BATCH_ID: str(batch.batch_id), _START_OFFSET: batch.start.to_json()}
-    transaction.append(rows, summary)
-    snapshot_id = transaction.table_metadata.current_snapshot_id
-    for attempt in tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type((CommitFailedException, CommitStateUnknownException)),
-        stop=tenacity.stop_after_attempt(ATTEMPTS),
-        wait=tenacity.wait_random_exponential(0.05, max=5),
-        reraise=True,
-    ):
-        with attempt:
-            if attempt.retry_state.attempt_number > 1:
-                if (properties := _properties_with(table.refresh(), batch)) is None:
-                    return any(snapshot.snapshot_id == snapshot_id for snapshot in table.snapshots())
-                rebase(transaction)
-            commit_without_retries(transaction.set_properties(properties))
-    return True
+class _Append:
+    """The operation. Appends do not conflict, so every attempt adds the files of the first."""
+
+    def __init__(self, rows: ArrowStream | Collection[DataFile]) -> None:
+        self._rows = rows if isinstance(rows, ArrowStream) else _checked_list(rows)
+        self._added: Sequence[DataFile] | None = None
+
+    def changes_on(self, head: Head, files: NewFiles) -> FileChanges:
+        if self._added is None:
+            self._added = self._data_files(head.table, files)
+        for file in self._added:
+            _check_fit(file, head.table)
+        return FileChanges(Operation.APPEND, self._added)
+
+    def _data_files(self, table: TableView, files: NewFiles) -> Sequence[DataFile]:
+        if isinstance(self._rows, list):
+            check_files(table.io, self._rows)
+            return self._rows
+        given = GivenRows(self._rows)
+        convert = GivenColumns(given, table.schema, table.schema.fields)
+        return DataFileWriter(table.metadata).write(map(convert, given), files)
 
 
-def _properties_with(table: Table, batch: MicroBatch) -> dict[str, str] | None:
-    """Return the table properties that record one more batch, or None if the table has it."""
-    ids_name, offsets_name = (f"planutil.stream.{batch.stream_id}.{name}" for name in ("batch-ids", "offsets"))
-    ids = table.properties.get(ids_name, "")
-    recorded = [_Boundary(*fields) for fields in json.loads(table.properties.get(offsets_name, "[]"))]
-    own = [
-        _Boundary.of(batch.batch_id, False, batch._range.start),
-        _Boundary.of(batch.batch_id, True, batch._range.end),
-    ]
-    if not all(_are_in_order(min(one, other), max(one, other), batch) for one in recorded for other in own):
-        _refuse_rolled_back(table, batch)
-        raise CheckpointError(
-            f"The offsets of batch {batch.batch_id} do not fit those of the batches {ids} that the table has of this"
-            " stream: the checkpoint was restored from a backup, or copied. Stop all its consumers. To go on after the"
-            f" table's last batch, use a new checkpoint and start='{recorded[-1].offset.to_json()}'"
-        )
-    if (new_ids := _with_id(ids, batch.batch_id)) is None:
-        _refuse_rolled_back(table, batch)
-        return None
-    outer = {edge for first, last in _ranges(new_ids) for edge in ((first, False), (last, True))}
-    kept = sorted(boundary for boundary in recorded + own if (boundary.batch_id, boundary.is_end) in outer)
-    return {ids_name: new_ids, offsets_name: json.dumps(kept, separators=(",", ":"))}
+def _checked_list(files: Collection[DataFile]) -> list[DataFile]:
+    """An iterator is refused, because a second call would find it empty and record a batch with no rows."""
+    if not isinstance(files, list | tuple | set | frozenset):
+        raise TypeError(f"{_ROWS_MUST_BE}: {type(files).__name__}")
+    for file in files:
+        if not isinstance(file, DataFile):
+            raise TypeError(f"{_ROWS_MUST_BE}: a list that holds a {type(file).__name__}")
+    for path in duplicates_everseen(file.file_path for file in files):
+        raise ValueError(f"The file {redact(path, {})} is given twice")
+    return list(files)
 
 
-def _are_in_order(earlier: _Boundary, later: _Boundary, batch: MicroBatch) -> bool:
-    """Tell whether two boundaries, in the order of their batch ids, can belong to one run of a checkpoint."""
-    if (earlier.batch_id, earlier.is_end) == (later.batch_id, later.is_end):
-        return earlier.offset == later.offset
-    if earlier.snapshot_id == later.snapshot_id:
-        return earlier.position <= later.position or earlier.scan_all_files != later.scan_all_files
-    if later.offset == NOTHING_YET:
-        return False
-    if earlier.snapshot_id in batch._ancestry and later.snapshot_id in batch._ancestry:
-        return batch._ancestry[earlier.snapshot_id] < batch._ancestry[later.snapshot_id]
-    # One has expired, was rolled back, or is newer than the batch.
-    if earlier.sequence_number or later.sequence_number:
-        return earlier.sequence_number <= later.sequence_number
-    request = batch.plan.request  # Format v1 has no numbers.
-    source = TableView(request.metadata, request.schema, request.io)
-    line = {kept.snapshot_id for kept in source.ancestry(later.snapshot_id)}
-    return not line or earlier.snapshot_id in line or earlier.snapshot_id not in batch._ancestry
-
-
-def _refuse_rolled_back(table: Table, batch: MicroBatch) -> None:
-    """Raise if a rollback took this batch or a later one from the table. It leaves the properties as they were."""
-    line = TableView(table.metadata, table.schema(), table.io).ancestry(table.metadata.current_snapshot_id)
-    live, oldest = {snapshot.snapshot_id for snapshot in line}, line[0].timestamp_ms if line else 0
-    lost = [
-        (batch_id, summary[_START_OFFSET])
-        for snapshot in table.snapshots()
-        if (summary := snapshot.summary) is not None and summary[_STREAM_ID] == batch.stream_id
-        # An older snapshot can be an ancestor to which expiry has cut the link.
-        if snapshot.snapshot_id not in live and snapshot.timestamp_ms > oldest
-        if (batch_id := int(summary[_BATCH_ID] or 0)) >= batch.batch_id
-    ]
-    if lost:
-        batch_id, start = min(lost)
-        raise CheckpointError(
-            f"The table was rolled back, and has lost batch {batch_id} of this stream. If it has no later batch"
-            f" either, go on with a new checkpoint and start='{start}'"
-        )
-
-
-def _ranges(ids: str) -> list[list[int]]:
-    return [[int(end) for end in part.split("-")] for part in ids.split(",") if part]
-
-
-def _with_id(ids: str, batch_id: int) -> str | None:
-    """Add an id to ranges of ids, or return None if it is there. Ranges too old to come again are dropped.
-
-    >>> _with_id("0-4,7-7", 5), _with_id("0-4,6-7", 5), _with_id("0-4", 3), _with_id("0-4", 5000)
-    ('0-5,7-7', '0-7', None, '5000-5000')
-    """
-    ranges = _ranges(ids)
-    if any(first <= batch_id <= last for first, last in ranges):
-        return None
-    ranges = sorted([*ranges, [batch_id, batch_id]])
-    if batch_id < (oldest := ranges[-1][1] - MAX_PENDING):
-        raise CheckpointError(
-            f"The table has batch {ranges[-1][1]} of this stream, and cannot tell if it has {batch_id}"
-        )
-    merged: list[list[int]] = []
-    for first, last in ranges:
-        if merged and merged[-1][1] + 1 == first:
-            merged[-1][1] = last
-        elif last >= oldest:
-            merged.append([first, last])
-    return ",".join(f"{first}-{last}" for first, last in merged)
+def _check_fit(file: DataFile, table: TableView) -> None:
+    spec = table.specs.get(getattr(file, "spec_id", -1))
+    if file.content != DataFileContent.DATA:
+        fault = "is a delete file"
+    elif is_of_another_table(file, table.metadata):
+        fault = "was written for another table"
+    elif spec is None or len(spec.fields) != len(file.partition):
+        fault = "does not have the spec_id and the partition of one of the table's partition specs"
+    else:
+        return
+    raise ValueError(f"Cannot append {redact(file.file_path, {})}: it {fault}")

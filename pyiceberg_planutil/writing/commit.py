@@ -1,287 +1,253 @@
-"""The commit: one `replace` snapshot. This is the only module that changes the table or removes finished files.
+"""The commit of one snapshot. An operation says what it adds and removes; this retries, commits and cleans up.
 
-- The table changes in one call to the catalog, which requires the branch to be where it was checked.
-- New data files are removed only once the table has been read again, and no snapshot of it names them.
-- Nothing is removed that was sent to the catalog. A refusal may answer a request that was sent twice, and a reload may
-  be stale. Only once a later attempt has succeeded are the unused manifests of the earlier ones removed.
-- Before each commit the new files are opened, so that results whose files were removed cannot be committed.
+- The table changes in one call to the catalog, which requires the branch to be where the operation saw it.
+- All attempts have one snapshot id, so at most one lands, however they are delayed or repeated.
+- What was sent is never removed. No reload proves that a commit did not land: it may be stale, or come after an expiry.
+  The one exception is the unused manifests of earlier attempts, once a later one has succeeded.
 """
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
-from typing import Any
-from uuid import uuid4
+from typing import Any, NoReturn
 
-import pyarrow.parquet as pq
 import tenacity
-from more_itertools import chunked, consume, duplicates_everseen, first
-from pyiceberg import exceptions
-from pyiceberg.io import FileIO, OutputFile
-from pyiceberg.manifest import DataFile
-from pyiceberg.table import StaticTable, Table, update
+from pyiceberg.table import Table, update
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import SnapshotRefType
-from pyiceberg.table.snapshots import Operation, Snapshot, Summary, UpdateMetrics, update_snapshot_summaries
-from pyiceberg.transforms import UnknownTransform
+from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.utils.properties import property_as_int
 
-from pyiceberg_planutil._compat.pyiceberg import commit_once
-from pyiceberg_planutil.compaction.conflicts import check_conflicts, conflict, unused_deletes
-from pyiceberg_planutil.compaction.rewriter import RewriteResult, check_counts, remove, writing
-from pyiceberg_planutil.errors import CommitStateUnknownError, RewriteError, UnreadableFileError, UnsupportedError
-from pyiceberg_planutil.io.faults import describe, masking_secrets, redact, without_secrets
-from pyiceberg_planutil.io.storage import open_file, threads_for
-from pyiceberg_planutil.io.threads import map_in_order
-from pyiceberg_planutil.manifests.lists import Manifest
+from pyiceberg_planutil.errors import CommitConflictError, CommitStateUnknownError
+from pyiceberg_planutil.io.catalogs import file_io, name_of, reloaded, send_commit
+from pyiceberg_planutil.io.faults import describe, without_secrets
 from pyiceberg_planutil.manifests.table import TableView
-from pyiceberg_planutil.writing.head import SnapshotFiles, paths_of
-from pyiceberg_planutil.writing.manifests import ListRow, ManifestWriter, has_counts, list_rows
+from pyiceberg_planutil.writing.answers import Answer, meaning_of, refusal
+from pyiceberg_planutil.writing.checks import require_catalog, require_writable
+from pyiceberg_planutil.writing.data_files import Locations
+from pyiceberg_planutil.writing.head import Head
+from pyiceberg_planutil.writing.manifest_lists import ListRow, manifest_list, with_row_ids
+from pyiceberg_planutil.writing.manifests import SnapshotManifests
+from pyiceberg_planutil.writing.operation import ChangesOn, FileChanges
+from pyiceberg_planutil.writing.output import NewFiles
+from pyiceberg_planutil.writing.summary import summary_of
 
 logger = logging.getLogger(__name__)
 
-_FILES_IN_A_MANIFEST = 5000
-_REFUSALS = (
-    exceptions.CommitFailedException,
-    exceptions.BadRequestError,
-    exceptions.UnauthorizedError,
-    exceptions.ForbiddenError,
-    exceptions.NoSuchTableError,
-)
-# What pyiceberg's and Java's catalogs say if another branch took the sequence number.
-_STALE_SEQUENCE_NUMBER = "Cannot add snapshot with sequence number"
+_SLOW_PREPARATION = 0.25  # seconds, after which a busy branch has probably moved
 
 
-def require_writable(metadata: TableMetadata) -> None:
-    """Refuse a table that compaction cannot write right."""
-    if metadata.format_version > 2:
-        raise UnsupportedError(
-            f"Compaction does not support format version {metadata.format_version}: it cannot keep row lineage"
-        )
-    if "encryption.key-id" in metadata.properties:
-        raise UnsupportedError("Compaction does not support encryption: the table has the property encryption.key-id")
-    for field in metadata.spec().fields:
-        if isinstance(field.transform, UnknownTransform):
-            raise UnsupportedError(
-                f"Compaction does not support the unknown transform of the partition field {field.name!r}"
-            )
+class _FailedAttemptError(Exception):
+    def __init__(self, answer: Answer, cause: Exception) -> None:
+        self.answer = answer
+        self.cause = cause
 
 
-class Committer:
-    """Commits the results of one plan to its branch."""
+class Commit:
+    """One snapshot, and the attempts to add it to a branch. After an error, `run` may be called again."""
 
-    def __init__(self, table: Table, start: TableView, branch: str, sequence_number: int) -> None:
-        self.table = table
-        self.start = start
-        self.branch = branch
-        self.sequence_number = sequence_number
+    def __init__(self, table: Table, branch: str) -> None:
+        """`table` is brought up to date at each load and commit."""
+        require_catalog(table)
+        self.io = file_io(table)
         self.sent: set[str] = set()
-        """The files of the commits that the catalog has taken, or may yet take."""
+        """The files of the attempts that the catalog has taken, or may yet take."""
+        self._table = table
+        self._branch = branch
+        self._snapshot_id = table.metadata.new_snapshot_id()
+        self._attempts: list[Snapshot] = []
+        self._is_in_doubt = False
+        self._head: Head | None = None
+        self._start_afresh()
 
-    def require_catalog(self) -> None:
-        if isinstance(self.table, StaticTable):
-            raise UnsupportedError("Compaction needs a table from a catalog: a metadata file cannot take a commit")
+    def run(self, changes_on: ChangesOn) -> Snapshot | None:
+        """Try until the catalog takes the commit, as the table's `commit.retry.*` properties allow.
 
-    def commit(self, results: Sequence[RewriteResult]) -> Snapshot:
-        """Try until the catalog takes the commit, as the table's `commit.retry.*` properties allow."""
-        self.require_catalog()
-        if path := first(duplicates_everseen(t.file.file_path for r in results for t in r.group.tasks), None):
-            raise ValueError(f"Two results are of the same group: both replace {redact(path, {})}")
-        replace = _Replace(self, results)
+        Return the snapshot, or None if the operation has found that there is nothing to commit.
+        """
+        started = time.monotonic()
         try:
-            consume(map(check_counts, results))
-            _check_files(self.table.io, replace.added)
-            return _retrying(self.table.properties)(replace.attempt)
-        except BaseException:
-            self.discard(results)
-            raise
+            snapshot = self._settle(changes_on)
         finally:
-            remove(self.table.io, replace.unused - self.sent)
-
-    def discard(self, results: Iterable[RewriteResult]) -> None:
-        """Remove those of the results' files that no snapshot names. They may have been committed before."""
-        if paths := {file.file_path for result in results for file in result.files} - self.sent:
-            try:
-                paths -= self._named_since_start()
-            except Exception as error:
-                reason = redact(describe(error), self.table.io.properties)
-                logger.warning("Left %d new files, because the table cannot be read: %s", len(paths), reason)
-            else:
-                remove(self.table.io, paths)
-
-    def refreshed(self) -> TableView:
-        with masking_secrets(self.table.io.properties):
-            self.table.refresh()
-        return TableView(self.table.metadata, self.table.schema(), self.table.io)
-
-    def _named_since_start(self) -> set[str]:
-        table, seen, paths = self.refreshed(), set[str](), set[str]()
-        for snapshot_id in table.snapshots.keys() - self.start.snapshots.keys():
-            files = SnapshotFiles(table, table.snapshots[snapshot_id])
-            unseen = [manifest for manifest in files.manifests if manifest.is_data and manifest.path not in seen]
-            seen.update(manifest.path for manifest in unseen)
-            paths.update(path for _, entries in files.entries(unseen) for path in paths_of(entries))
-        return paths
-
-
-class _Replace:
-    """One snapshot, and the attempts to commit it. They share the manifests that they can."""
-
-    def __init__(self, committer: Committer, results: Sequence[RewriteResult]) -> None:
-        self._committer = committer
-        self._table = committer.table
-        self._results = results
-        self._snapshot_id = self._table.metadata.new_snapshot_id()
-        self._inputs = [task.file for result in results for task in result.group.tasks]
-        self._written: dict[Any, ListRow] = {}
-        self.added = [file for result in results for file in result.files]
-        self.unused: set[str] = set()
-        """The manifests and lists that have been written and not committed."""
-
-    def attempt(self) -> Snapshot:
-        committer, table = self._committer, self._committer.refreshed()
-        require_writable(metadata := table.metadata)
-        ref = metadata.refs.get(committer.branch)
-        if ref is None or ref.snapshot_ref_type != SnapshotRefType.BRANCH:
-            conflict(f"the table no longer has the branch {committer.branch!r}")
-        head, gone = SnapshotFiles(table, table.snapshots[ref.snapshot_id]), {file.file_path for file in self._inputs}
-        check_conflicts(committer.start, committer.sequence_number, head, self._results)
-        deletes = unused_deletes(committer.sequence_number, head, gone)
-
-        with writing(table.io):
-            writer, output = (
-                ManifestWriter(metadata.format_version, self._snapshot_id),
-                self._new_file(f"snap-{self._snapshot_id}-{uuid4()}"),
-            )
-            rows = self._manifests(writer, head, gone | {file.file_path for file in deletes})
-            snapshot = Snapshot.model_validate(
-                {
-                    "snapshot-id": self._snapshot_id,
-                    "parent-snapshot-id": ref.snapshot_id,
-                    "sequence-number": metadata.next_sequence_number(),
-                    "timestamp-ms": max(time.time_ns() // 10**6, metadata.last_updated_ms),
-                    "manifest-list": output.location,
-                    "summary": _summary(head.snapshot, self.added, [*self._inputs, *deletes]),
-                    "schema-id": metadata.current_schema_id,
-                }
-            )
-            writer.manifest_list(output, snapshot, rows)
-        moved = ref.model_dump() | {
-            "ref-name": committer.branch,
-            "snapshot-id": self._snapshot_id,
-        }  # keeps its retention
-        updates = update.AddSnapshotUpdate(snapshot=snapshot), update.SetSnapshotRefUpdate.model_validate(moved)
-        requirements = (
-            update.AssertTableUUID(uuid=metadata.table_uuid),
-            update.AssertRefSnapshotId.model_validate({"ref": committer.branch, "snapshot-id": ref.snapshot_id}),
-            update.AssertCurrentSchemaId.model_validate({"current-schema-id": metadata.current_schema_id}),
-        )
-        named = {output.location, *(row["manifest_path"] for row in rows), *(file.file_path for file in self.added)}
-        self._send(updates, requirements, named)
+            self._files.abandon(keep=self.sent)
+            self._start_afresh()
+        if snapshot is not None:
+            self._log(snapshot, time.monotonic() - started)
         return snapshot
 
-    def _send(self, updates: tuple[Any, ...], requirements: tuple[Any, ...], named: set[str]) -> None:
-        """A refusal may answer a request that was sent twice, so the table is searched for the snapshot first."""
-        self._committer.sent.update(named)
+    def _start_afresh(self) -> None:
+        self._files = NewFiles(self.io)
+        self._manifests = SnapshotManifests(self._snapshot_id, self._files)
+
+    def _settle(self, changes_on: ChangesOn) -> Snapshot | None:
         try:
-            commit_once(self._table, updates, requirements)
+            return _retrying(self._table.properties, self._note_retry)(self._attempt, changes_on)
+        except _FailedAttemptError as failed:
+            last = failed
+        except CommitConflictError:
+            raise
         except Exception as error:
-            cause = without_secrets(error, self._table.io.properties)
-            is_stale = isinstance(error, ValueError | exceptions.BadRequestError) and _STALE_SEQUENCE_NUMBER in str(
-                error
-            )
-            has_landed = None
-            with suppress(Exception):
-                has_landed = self._snapshot_id in self._committer.refreshed().snapshots
-            if has_landed:
-                return
-            if has_landed is None or not (is_stale or isinstance(error, _REFUSALS)):
-                raise CommitStateUnknownError(
-                    f"Cannot tell whether the catalog took snapshot {self._snapshot_id} ({describe(cause)}). The table"
-                    " has the same rows either way, and it is safe to compact it again. Do not remove the new files."
-                ) from cause
-            if is_stale or isinstance(error, exceptions.CommitFailedException):
-                raise tenacity.TryAgain from cause
-            raise cause from None
-        self._committer.sent -= self.unused - named
+            if not self._is_in_doubt:
+                raise
+            self._raise_unknown(error)
+        with suppress(Exception):
+            if landed := self._landed(self._load()):
+                return landed
+        if self._is_in_doubt:
+            self._raise_unknown(last.cause)
+        if last.answer is Answer.REFUSED:
+            raise refusal(last.cause) from last.cause
+        raise CommitConflictError(
+            "Cannot commit, because other writers committed first each time (see commit.retry.num-retries)."
+            " It is safe to try again."
+        ) from last.cause
 
-    def _manifests(self, writer: ManifestWriter, head: SnapshotFiles, gone: set[str]) -> list[ListRow]:
-        """Return the manifests of the new files, and then the head's. One that loses a file is written again."""
-        table, committer = head.table, self._committer
-        version, live = table.metadata.format_version, head.data_entries + head.delete_entries
-        losses = {
-            manifest.path: frozenset(gone.intersection(paths_of(entries))) for manifest, entries in live if entries
-        }
+    def _attempt(self, changes_on: ChangesOn) -> Snapshot | None:
+        is_second_look = False
+        while True:
+            loaded_at = time.monotonic()
+            head = self._load()
+            if landed := self._landed(head):
+                return landed
+            require_writable(self._table)
+            if (changes := changes_on(head)) is None:
+                return None
+            rows = self._manifests.rows(head, changes)
+            # Most of that work is kept, so a second look at the branch is quick, and spares a doomed request.
+            if is_second_look or time.monotonic() - loaded_at < _SLOW_PREPARATION:
+                return self._send(head, changes, rows)
+            is_second_look = True
 
-        def once(key: Any, write: Callable[[OutputFile], ListRow]) -> ListRow:
-            if (version, key) not in self._written:
-                self._written[version, key] = write(self._new_file(f"{uuid4()}-m0"))
-            return self._written[version, key]
+    def _load(self) -> Head:
+        table, loaded = self._table, reloaded(self._table)
+        table.io, table.config = loaded.io, loaded.config
+        if not _is_older(loaded, table):
+            table.metadata, table.metadata_location = loaded.metadata, loaded.metadata_location
+        metadata = table.metadata
+        self._head = Head(TableView(metadata, metadata.schema(), self.io), self._branch, self._head)
+        return self._head
 
-        def carried(listed: tuple[Manifest, ListRow]) -> ListRow:
-            manifest, row = listed
-            if not (lost := losses[manifest.path]) and (version == 1 or has_counts(row)):
-                return row
-            return once((manifest.path, lost), lambda output: writer.without(output, table, manifest, row, lost))
+    def _landed(self, head: Head) -> Snapshot | None:
+        """Find an earlier attempt in the table. If its snapshot has expired since, its manifests may still show it."""
+        if not self._attempts:
+            return None
+        if self._snapshot_id in head.table.snapshots:
+            return head.table.snapshots[self._snapshot_id]
+        has_left_manifests = any(manifest.snapshot_id == self._snapshot_id for manifest in head.manifests)
+        return self._attempts[-1] if has_left_manifests else None
 
-        new = [
-            once(
-                number,
-                partial(writer.added, table=committer.start, files=files, sequence_number=committer.sequence_number),
-            )
-            for number, files in enumerate(chunked(self.added, _FILES_IN_A_MANIFEST))
-        ]
-        listed = zip(head.manifests, list_rows(table, head.snapshot, head.manifests), strict=True)
-        kept = [(manifest, row) for manifest, row in listed if manifest.path in losses]  # the others have no live file
-        return [*new, *map_in_order(carried, kept, threads_for(head.snapshot.manifest_list))]
-
-    def _new_file(self, name: str) -> OutputFile:
-        self.unused.add(path := self._table.location_provider().new_metadata_location(f"{name}.avro"))
-        return self._table.io.new_output(path)
-
-
-def _check_files(io: FileIO, files: Sequence[DataFile]) -> None:
-    """Raise unless each new file can be read from here, and has the size and the rows that its entry will record."""
-
-    def check(file: DataFile) -> None:
+    def _send(self, head: Head, changes: FileChanges, rows: list[ListRow]) -> Snapshot:
+        table, snapshot = self._table, self._write_snapshot(head, changes, rows)
+        named = {snapshot.manifest_list, *(row["manifest_path"] for row in rows)}
+        self.sent.update(named, (file.file_path for file in changes.added))
+        self._attempts.append(snapshot)
         try:
-            with open_file(io, file.file_path) as opened:
-                if (opened.size, pq.read_metadata(opened.for_arrow()).num_rows) != (
-                    file.file_size_in_bytes,
-                    file.record_count,
-                ):
-                    raise ValueError("its size or its rows are not those that were written")
-        except UnreadableFileError as error:
-            raise RewriteError(f"Cannot commit the new file {error.path}: {error.reason}") from error
+            send_commit(table, _updates(head, self._branch, snapshot, changes), _requirements(head, self._branch))
+        except Exception as error:
+            answer = meaning_of(error)
+            self._is_in_doubt |= answer is Answer.UNKNOWN
+            secrets = {"io": self.io.properties, "catalog": table.catalog.properties}
+            raise _FailedAttemptError(answer, without_secrets(error, secrets)) from None
+        if _has_landed_as(table.metadata, snapshot):
+            self.sent -= set(self._files.paths) - named
+        return snapshot
 
-    if files:
-        consume(map_in_order(check, files, threads_for(files[0].file_path)))
+    def _write_snapshot(self, head: Head, changes: FileChanges, rows: list[ListRow]) -> Snapshot:
+        metadata = head.table.metadata
+        fields = {
+            "snapshot-id": self._snapshot_id,
+            "parent-snapshot-id": head.snapshot.snapshot_id if head.snapshot else None,
+            "sequence-number": metadata.next_sequence_number(),
+            "timestamp-ms": max(time.time_ns() // 10**6, _latest_time(metadata) + 1),
+            "manifest-list": Locations(metadata).metadata_file(f"snap-{self._snapshot_id}-", ".avro"),
+            "summary": summary_of(head.table, head.snapshot, changes),
+            "schema-id": metadata.current_schema_id,
+        }
+        if metadata.format_version == 3:
+            first_row_id = metadata.next_row_id or 0
+            rows, taken = with_row_ids(rows, first_row_id)
+            fields |= {"first-row-id": first_row_id, "added-rows": taken}
+        snapshot = Snapshot.model_validate(fields)
+        self._files.write(snapshot.manifest_list, manifest_list(metadata.format_version, snapshot, rows))
+        return snapshot
+
+    def _raise_unknown(self, cause: Exception) -> NoReturn:
+        raise CommitStateUnknownError(
+            f"Cannot tell whether the catalog took snapshot {self._snapshot_id} ({describe(cause)}). It is safe to"
+            " try again. Do not remove the new files."
+        ) from cause
+
+    def _note_retry(self, attempt: int, wait: float, cause: Exception) -> None:
+        table, reason = name_of(self._table), describe(cause)
+        figures = {"event": "retry", "subject": table, "attempt": attempt, "wait_seconds": wait, "reason": reason}
+        logger.info("Attempt %d to commit to %s failed: %s", attempt, table, reason, extra=figures)
+
+    def _log(self, snapshot: Snapshot, seconds: float) -> None:
+        assert snapshot.summary is not None
+        figures = {
+            "event": "commit",
+            "table": name_of(self._table),
+            "snapshot_id": snapshot.snapshot_id,
+            "operation": snapshot.summary.operation.value,
+            "attempts": len(self._attempts),
+            "seconds": seconds,
+            "summary": dict(snapshot.summary.additional_properties),
+        }
+        logger.info("Committed snapshot %(snapshot_id)d (%(operation)s) to %(table)s", figures, extra=figures)
 
 
-def _retrying(properties: dict[str, str]) -> tenacity.Retrying:
-    def setting(name: str, default: int) -> int:
-        return max(property_as_int(properties, f"commit.retry.{name}", default) or 0, 0)
+def _updates(head: Head, branch: str, snapshot: Snapshot, changes: FileChanges) -> tuple[Any, ...]:
+    ref = head.ref.model_dump() if head.ref else {"type": SnapshotRefType.BRANCH}  # with its retention
+    moved = ref | {"ref-name": branch, "snapshot-id": snapshot.snapshot_id}
+    updates = update.AddSnapshotUpdate(snapshot=snapshot), update.SetSnapshotRefUpdate.model_validate(moved)
+    return (*updates, update.SetPropertiesUpdate(updates=dict(changes.properties))) if changes.properties else updates
 
-    def give_up(state: tenacity.RetryCallState) -> None:
-        conflict(f"other writers committed first {state.attempt_number} times (see commit.retry.num-retries)")
 
-    least, most = setting("min-wait-ms", 100) / 1000, setting("max-wait-ms", 60_000) / 1000
-    return tenacity.Retrying(
-        retry=tenacity.retry_never,  # but for `TryAgain`
-        stop=tenacity.stop_after_attempt(setting("num-retries", 4) + 1)
-        | tenacity.stop_after_delay(setting("total-timeout-ms", 1_800_000) / 1000),
-        wait=tenacity.wait_random_exponential(2 * least, most, min=least),
-        retry_error_callback=give_up,
+def _requirements(head: Head, branch: str) -> tuple[Any, ...]:
+    metadata = head.table.metadata
+    parent_id = head.snapshot.snapshot_id if head.snapshot else None
+    return (
+        update.AssertTableUUID(uuid=metadata.table_uuid),
+        update.AssertRefSnapshotId.model_validate({"ref": branch, "snapshot-id": parent_id}),
+        update.AssertCurrentSchemaId.model_validate({"current-schema-id": metadata.current_schema_id}),
     )
 
 
-def _summary(parent: Snapshot, added: Iterable[DataFile], removed: Iterable[DataFile]) -> Summary:
-    """pyiceberg adds up totals only for other operations, and starts from 0 if the parent has none."""
-    changes = UpdateMetrics()
-    consume(map(changes.add_file, added))
-    consume(map(changes.remove_file, removed))
-    before = {"operation": "", **(parent.summary.additional_properties if parent.summary else {})}
-    totalled = update_snapshot_summaries(Summary(Operation.OVERWRITE, **changes.to_dict()), before)
-    return Summary(Operation.REPLACE, **totalled.additional_properties)
+def _has_landed_as(metadata: TableMetadata, snapshot: Snapshot) -> bool:
+    """A catalog may answer that it has the snapshot's id, when it has an earlier attempt."""
+    stored = metadata.snapshot_by_id(snapshot.snapshot_id)
+    return stored is not None and stored.manifest_list == snapshot.manifest_list
+
+
+def _is_older(loaded: Table, known: Table) -> bool:
+    """Tell whether a load is stale, and would show conflicts that are none."""
+    return any(entry.metadata_file == loaded.metadata_location for entry in known.metadata.metadata_log)
+
+
+def _latest_time(metadata: TableMetadata) -> int:
+    """Java refuses a table whose times run backwards, as they would after a writer whose clock is ahead."""
+    snapshot_times = (entry.timestamp_ms for entry in metadata.snapshot_log[-1:])
+    metadata_times = (entry.timestamp_ms for entry in metadata.metadata_log[-1:])
+    return max([metadata.last_updated_ms, *snapshot_times, *metadata_times])
+
+
+def _retrying(properties: Mapping[str, str], note: Callable[[int, float, Exception], None]) -> tenacity.Retrying:
+    def setting(name: str, default: int) -> int:
+        return max(property_as_int(dict(properties), f"commit.retry.{name}", default) or 0, 0)
+
+    def may_succeed_later(error: BaseException) -> bool:
+        return isinstance(error, _FailedAttemptError) and error.answer is not Answer.REFUSED
+
+    def before_sleep(state: Any) -> None:
+        note(state.attempt_number, state.next_action.sleep, state.outcome.exception().cause)
+
+    least, most = setting("min-wait-ms", 100) / 1000, setting("max-wait-ms", 60_000) / 1000
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(may_succeed_later),
+        stop=tenacity.stop_after_attempt(setting("num-retries", 4) + 1)
+        | tenacity.stop_after_delay(setting("total-timeout-ms", 1_800_000) / 1000),
+        wait=tenacity.wait_random_exponential(2 * least, most, min=least),
+        before_sleep=before_sleep,
+        reraise=True,
+    )

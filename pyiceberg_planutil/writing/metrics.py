@@ -1,13 +1,13 @@
-"""The metrics of a new Parquet file, from its footer.
+"""The metrics of a new Parquet file: from its footer, and from its rows where the footer does not tell.
 
 pyiceberg's own count no NaNs, fail on dates past the year 9999, and overlook a row group whose strings were too long
 for Parquet to keep their bounds.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,14 +16,22 @@ from pyiceberg import types
 from pyiceberg.conversions import to_bytes
 from pyiceberg.io.pyarrow import MetricModeTypes, MetricsMode, match_metrics_mode
 from pyiceberg.schema import Schema
+from pyiceberg.table.sorting import SortOrder
 from pyiceberg.utils.decimal import bytes_required
 from pyiceberg.utils.truncate import truncate_upper_bound_binary_string, truncate_upper_bound_text_string
 
 from pyiceberg_planutil.expressions.values import FLOAT_TYPES, unscaled
+from pyiceberg_planutil.io.casts import storage
+
+Bounds: TypeAlias = tuple[bytes | None, bytes | None]
+Places: TypeAlias = tuple[int, ...] | None
+"""Where a column is among the top-level ones and in their structs. None in a list or a map, where it has no metrics."""
 
 _MODES = "write.metadata.metrics"
 _DEFAULT_MODE = "truncate(16)"
 _MOST_INFERRED = 100
+_WITHOUT_BOUNDS = (MetricModeTypes.NONE, MetricModeTypes.COUNTS)
+_SIGN_BIT = 2**63
 
 
 class Leaf(NamedTuple):
@@ -32,9 +40,13 @@ class Leaf(NamedTuple):
     field_id: int
     kind: types.PrimitiveType
     name: str
-    places: tuple[int, ...] | None
-    """Where it is among the columns and in their structs. None in a list or a map, where it has no metrics."""
+    """Its full name in the table."""
+    places: Places
     mode: MetricsMode
+
+    @property
+    def is_uuid(self) -> bool:
+        return isinstance(self.kind, types.UUIDType)
 
     def values(self, rows: pa.Table) -> pa.ChunkedArray:
         assert self.places is not None
@@ -42,58 +54,107 @@ class Leaf(NamedTuple):
         return pc.struct_field(rows[first], inner) if inner else rows[first]
 
 
-def leaves_of(schema: Schema, properties: Mapping[str, str]) -> list[Leaf]:
-    """Return a schema's columns in Parquet's order, each with the metrics that the table asks for."""
-    inferred = int(properties.get(f"{_MODES}.max-inferred-column-defaults", _MOST_INFERRED))
-    found = list(_primitives(schema.fields, ()))
+def leaves_of(stored: Schema, schema: Schema, properties: Mapping[str, str], order: SortOrder) -> list[Leaf]:
+    """Return the columns of a file's schema in Parquet's order, each with the metrics that the table asks for."""
+    found = list(_primitives(stored.fields, ()))
+    top_level_first = sorted(found, key=lambda leaf: len(leaf[1] or ()) != 1)
+    most_inferred = int(properties.get(f"{_MODES}.max-inferred-column-defaults", _MOST_INFERRED))
+    inferred = {field.field_id for field, _ in top_level_first[:most_inferred]}
+    sorted_by = {field.source_id for field in order.fields if field.transform.preserves_order}
+
+    def mode_of(field_id: int, name: str) -> MetricsMode:
+        if own := properties.get(f"{_MODES}.column.{name}"):
+            return match_metrics_mode(own)
+        mode = match_metrics_mode(
+            properties.get(f"{_MODES}.default", _DEFAULT_MODE if field_id in inferred else "none")
+        )
+        return match_metrics_mode(_DEFAULT_MODE) if field_id in sorted_by and mode.type in _WITHOUT_BOUNDS else mode
+
     leaves = []
-    for rank, (field, places) in enumerate(sorted(found, key=lambda leaf: len(leaf[1] or ()) != 1)):  # top level first
+    for field, places in found:
         name = schema.find_column_name(field.field_id) or field.name
-        default = properties.get(f"{_MODES}.default", _DEFAULT_MODE if rank < inferred else "none")
-        mode = match_metrics_mode("none" if places is None else properties.get(f"{_MODES}.column.{name}", default))
+        mode = match_metrics_mode("none") if places is None else mode_of(field.field_id, name)
         leaves.append(Leaf(field.field_id, cast(types.PrimitiveType, field.field_type), name, places, mode))
-    by_id = {leaf.field_id: leaf for leaf in leaves}
-    return [by_id[field.field_id] for field, _ in found]
+    return leaves
 
 
-def count_nans(rows: pa.Table, leaves: Sequence[Leaf]) -> dict[int, int]:
-    floats = (leaf for leaf in leaves if isinstance(leaf.kind, FLOAT_TYPES) and leaf.mode.type != MetricModeTypes.NONE)
-    return {leaf.field_id: pc.sum(pc.is_nan(leaf.values(rows)), min_count=0).as_py() for leaf in floats}
+class FileMetrics:
+    """Gathers the metrics of one file as its row groups are written."""
+
+    def __init__(self, leaves: Sequence[Leaf]) -> None:
+        self._leaves = leaves
+        self._nans: Counter[int] = Counter()
+        self._uuid_nulls: Counter[int] = Counter()
+        self._uuid_ends: defaultdict[int, list[bytes]] = defaultdict(list)
+
+    def add(self, rows: pa.Table) -> None:
+        """Note what the footer will lack: it counts no NaNs, and is given no statistics of UUIDs."""
+        for leaf in self._leaves:
+            if leaf.mode.type == MetricModeTypes.NONE:
+                continue
+            if isinstance(leaf.kind, FLOAT_TYPES):
+                self._nans[leaf.field_id] += pc.sum(pc.is_nan(leaf.values(rows)), min_count=0).as_py()
+            elif leaf.is_uuid:
+                uuids = storage(leaf.values(rows).combine_chunks())
+                self._uuid_nulls[leaf.field_id] += uuids.null_count
+                self._uuid_ends[leaf.field_id] += filter(None, pc.min_max(uuids).as_py().values())
+
+    def of_file(self, footer: pq.FileMetaData) -> dict[str, Any]:
+        """Return the fields of a `DataFile` that describe its rows."""
+        groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
+        sizes, values, nulls, lower, upper = {}, {}, {}, {}, {}
+        for position, leaf in enumerate(self._leaves):
+            chunks = [group.column(position) for group in groups]
+            sizes[leaf.field_id] = sum(chunk.total_compressed_size for chunk in chunks)
+            if leaf.mode.type != MetricModeTypes.NONE:
+                values[leaf.field_id] = footer.num_rows
+                nulls[leaf.field_id], bounds = self._nulls_and_bounds(leaf, [chunk.statistics for chunk in chunks])
+                if leaf.mode.type != MetricModeTypes.COUNTS:
+                    lower[leaf.field_id], upper[leaf.field_id] = bounds
+        first_chunks = [group.column(0) for group in groups]
+        return {
+            "record_count": footer.num_rows,
+            "split_offsets": [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in first_chunks],
+            "column_sizes": sizes,
+            "value_counts": values,
+            "null_value_counts": _known(nulls),
+            "nan_value_counts": dict(self._nans),
+            "lower_bounds": _known(lower),
+            "upper_bounds": _known(upper),
+        }
+
+    def _nulls_and_bounds(self, leaf: Leaf, statistics: Sequence[pq.Statistics | None]) -> tuple[int | None, Bounds]:
+        if leaf.is_uuid:
+            ends = self._uuid_ends[leaf.field_id]
+            return self._uuid_nulls[leaf.field_id], uuid_bounds(min(ends), max(ends)) if ends else (None, None)
+        counted = [one for one in statistics if one is not None and one.has_null_count]
+        if len(counted) < len(statistics):
+            return None, (None, None)
+        return sum(one.null_count for one in counted), _bounds(leaf, counted)
 
 
-def file_metrics(footer: pq.FileMetaData, leaves: Sequence[Leaf], nans: Counter[int]) -> dict[str, Any]:
-    """Return the fields of a `DataFile` that describe its rows."""
-    groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
-    sizes, values, nulls, lower, upper = {}, {}, {}, {}, {}
-    for position, leaf in enumerate(leaves):
-        chunks = [group.column(position) for group in groups]
-        sizes[leaf.field_id] = sum(chunk.total_compressed_size for chunk in chunks)
-        if leaf.mode.type == MetricModeTypes.NONE:
-            continue
-        values[leaf.field_id] = footer.num_rows
-        statistics = [chunk.statistics for chunk in chunks]
-        if all(one is not None and one.has_null_count for one in statistics):
-            nulls[leaf.field_id] = sum(one.null_count for one in statistics)
-            if leaf.mode.type != MetricModeTypes.COUNTS:
-                with suppress(UnicodeError):  # then there is no bound
-                    lower[leaf.field_id], upper[leaf.field_id] = _bounds(leaf, statistics)
-    return {
-        "record_count": footer.num_rows,
-        "split_offsets": [
-            group.column(0).dictionary_page_offset or group.column(0).data_page_offset for group in groups
-        ],
-        "column_sizes": sizes,
-        "value_counts": values,
-        "null_value_counts": nulls,
-        "nan_value_counts": dict(nans),
-        "lower_bounds": {field_id: bound for field_id, bound in lower.items() if bound is not None},
-        "upper_bounds": {field_id: bound for field_id, bound in upper.items() if bound is not None},
-    }
+def uuid_bounds(least: bytes, most: bytes) -> Bounds:
+    """Return bounds for the UUIDs in a range of bytes that also hold for Java, which compares two signed halves.
+
+    >>> [bound and bound.hex()[:18] for bound in uuid_bounds(b"\\1" * 16, b"\\2" * 16)]
+    ['010101010101010001', '020202020202020302']
+    >>> uuid_bounds(b"\\x10" * 16, b"\\xf0" * 16)
+    (None, None)
+    """
+    if least[:8] == most[:8] and (least[8] < 0x80) == (most[8] < 0x80):
+        return least, most
+    # The second halves may be in either order, so the bounds step past the first halves.
+    below, above = int.from_bytes(least[:8], "big") - 1, int.from_bytes(most[:8], "big") + 1
+    if below // _SIGN_BIT != above // _SIGN_BIT:
+        return None, None
+    return below.to_bytes(8, "big") + least[8:], above.to_bytes(8, "big") + most[8:]
 
 
-def _primitives(
-    fields: Sequence[types.NestedField], outer: tuple[int, ...] | None
-) -> Iterator[tuple[types.NestedField, tuple[int, ...] | None]]:
+def _known(by_field_id: Mapping[int, Any]) -> dict[int, Any]:
+    return {field_id: value for field_id, value in by_field_id.items() if value is not None}
+
+
+def _primitives(fields: Sequence[types.NestedField], outer: Places) -> Iterator[tuple[types.NestedField, Places]]:
     for position, field in enumerate(fields):
         places = None if outer is None else (*outer, position)
         match kind := field.field_type:
@@ -103,26 +164,40 @@ def _primitives(
                 yield from _primitives([kind.element_field], None)
             case types.MapType():
                 yield from _primitives([kind.key_field, kind.value_field], None)
+            case types.UnknownType():
+                yield field, None
             case _:
                 yield field, places
 
 
-def _bounds(leaf: Leaf, statistics: Sequence[pq.Statistics]) -> tuple[bytes | None, bytes | None]:
+def _bounds(leaf: Leaf, statistics: Sequence[pq.Statistics]) -> Bounds:
     """A row group has no bounds if it holds only nulls and NaNs, or if they were too long to keep."""
-    ends = [end for one in statistics if one.has_min_max for end in (one.min_raw, one.max_raw)]
-    is_partial = any(one.num_values and not one.has_min_max for one in statistics)
-    if not ends or (is_partial and not isinstance(leaf.kind, FLOAT_TYPES)):
+    bounded = [one for one in statistics if one.has_min_max]
+    lacks_some = any(one.num_values and not one.has_min_max for one in statistics)
+    if not bounded or (lacks_some and not isinstance(leaf.kind, FLOAT_TYPES)):
         return None, None
+    if isinstance(leaf.kind, types.GeometryType | types.GeographyType):  # whose bounds are points, not bytes
+        return None, None
+    lows, highs = [one.min_raw for one in bounded], [one.max_raw for one in bounded]
     if isinstance(leaf.kind, types.DecimalType):
-        numbers = [unscaled(end) or 0 if isinstance(end, bytes) else end for end in ends]
-        return _decimal_bytes(min(numbers)), _decimal_bytes(max(numbers))
-    least, most, length = min(ends[::2]), max(ends[1::2]), leaf.mode.length
+        return _decimal_bytes(min(map(_unscaled, lows))), _decimal_bytes(max(map(_unscaled, highs)))
+    least, most, length = min(lows), max(highs), leaf.mode.length
     if isinstance(leaf.kind, types.StringType):
-        text = truncate_upper_bound_text_string(most.decode(), length)
-        return least.decode()[:length].encode(), None if text is None else text.encode()
+        return _text_bounds(least, most, length)
     if isinstance(leaf.kind, types.BinaryType):
         return least[:length], truncate_upper_bound_binary_string(most, length)
     return to_bytes(leaf.kind, least), to_bytes(leaf.kind, most)
+
+
+def _text_bounds(least: bytes, most: bytes, length: int | None) -> Bounds:
+    with suppress(UnicodeError):  # The text is not UTF-8, or rounding it up gives a surrogate.
+        upper = truncate_upper_bound_text_string(most.decode(), length)
+        return least.decode()[:length].encode(), None if upper is None else upper.encode()
+    return None, None
+
+
+def _unscaled(decimal: bytes | int) -> int:
+    return decimal if isinstance(decimal, int) else unscaled(decimal) or 0
 
 
 def _decimal_bytes(number: int) -> bytes:

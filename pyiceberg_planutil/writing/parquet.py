@@ -1,125 +1,171 @@
 """Writing a stream of rows into Parquet files of about one size."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from math import log
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyiceberg.io import OutputFile
-from pyiceberg.schema import Schema
+from pyiceberg.schema import Schema, index_by_id, make_compatible_name
+from pyiceberg.table.sorting import UNSORTED_SORT_ORDER, SortOrder
+from pyiceberg.types import BooleanType, NestedField, UnknownType
 
 from pyiceberg_planutil.arguments import MIB, byte_count
-from pyiceberg_planutil.compaction.groups import FileSizes
 from pyiceberg_planutil.io.casts import storage
-from pyiceberg_planutil.writing.metrics import count_nans, file_metrics, leaves_of
+from pyiceberg_planutil.writing.columns import changed_fields
+from pyiceberg_planutil.writing.metrics import FileMetrics, Leaf, leaves_of
+from pyiceberg_planutil.writing.output import NewFiles
+from pyiceberg_planutil.writing.sizes import FileSizes
 
 MOST_BUFFERED = 128 * MIB
 """A row group is in memory until it is written, so it takes no more than this there."""
 
-_PREFIX = "write.parquet."
+PROPERTY_PREFIX = "write.parquet."
+
 _SAMPLE_ROWS = 20_000
+_FEW_VALUES = 1000  # Below this, a dictionary costs too little to look for repeats.
 _MOST_VALUES_AT_A_TIME = 1024  # PyArrow's default
 _MOSTLY_DISTINCT = 0.9
 _FULL = 0.97
+_SMALLEST_BLOOM_FILTER = 32
 
 
 class ParquetFormat:
     """A table's schema and `write.*` properties, as PyArrow's writer takes them. Making one checks them."""
 
-    def __init__(self, schema: Schema, properties: Mapping[str, str], sizes: FileSizes) -> None:
-        own = {name.removeprefix(_PREFIX): value for name, value in properties.items() if name.startswith(_PREFIX)}
-
-        def number(name: str, default: int) -> int:
-            return byte_count(f"The table property {_PREFIX}{name}", own.get(name, default))
-
-        self._schema, self._sizes = schema.as_arrow(), sizes
-        self._group_bytes, self._group_rows = (
-            number("row-group-size-bytes", 128 * MIB),
-            number("row-group-limit", 2**20),
-        )
-        codec = own.get("compression-codec", "zstd").lower().replace("uncompressed", "none")
-        level = own.get("compression-level") if codec in ("zstd", "gzip", "brotli") else None
-        self._options: dict[str, Any] = {
-            "compression": codec,
-            "data_page_size": number("page-size-bytes", MIB),
-            "max_rows_per_page": number("page-row-limit", 20_000),
-            "dictionary_pagesize_limit": number("dict-size-bytes", 2 * MIB),
-            "data_page_version": "2.0" if own.get("page-version", "").lower() == "v2" else "1.0",
-            "store_decimal_as_integer": True,
-            "store_schema": False,
-            "write_page_checksum": True,
-        }
+    def __init__(
+        self, schema: Schema, properties: Mapping[str, str], sizes: FileSizes, order: SortOrder = UNSORTED_SORT_ORDER
+    ) -> None:
+        self.schema = _as_stored(schema)
+        """The columns that the files hold, and that batches must have."""
+        self._arrow_schema = self.schema.as_arrow()
+        self._sizes = sizes
+        settings = _Settings(properties)
+        self._group_bytes = settings.number("row-group-size-bytes", 128 * MIB)
+        self._group_rows = settings.number("row-group-limit", 2**20)
         try:
-            self._leaves = leaves_of(schema, properties)
-            self._options["compression_level"] = None if level is None else int(level)
+            self._leaves = leaves_of(self.schema, schema, properties, order)
+            self._options = settings.writer_options()
             footer = self._try_out()
-            self._paths = [footer.schema.column(position).path for position in range(len(self._leaves))]
-            self._options["bloom_filter_options"] = {
-                path: {
-                    "fpp": float(own.get(f"bloom-filter-fpp.column.{leaf.name}", 0.01)),
-                    "ndv": number(f"bloom-filter-ndv.column.{leaf.name}", number("bloom-filter-max-bytes", MIB) // 2),
-                }
-                for leaf, path in zip(self._leaves, self._paths, strict=True)
-                if own.get(f"bloom-filter-enabled.column.{leaf.name}", "").lower() == "true"
-                and str(leaf.kind) != "boolean"
-            }
-            self._try_out()
+            self._by_path = {footer.schema.column(position).path: leaf for position, leaf in enumerate(self._leaves)}
+            # Java takes Parquet's bounds of UUIDs for signed, and would skip row groups that match.
+            self._options["write_statistics"] = [path for path, leaf in self._by_path.items() if not leaf.is_uuid]
+            if blooms := {path: own for path, leaf in self._by_path.items() if (own := settings.bloom_filter(leaf))}:
+                self._options["bloom_filter_options"] = blooms
+                self._try_out()
         except (ValueError, OSError, pa.ArrowException) as error:
             raise ValueError(f"Cannot write Parquet with the table's schema and write.* properties: {error}") from error
 
-    def write(self, batches: Iterable[pa.RecordBatch], new_file: Callable[[], OutputFile]) -> Iterator[dict[str, Any]]:
+    def write(
+        self, batches: Iterable[pa.RecordBatch], files: NewFiles, new_path: Callable[[], str]
+    ) -> Iterator[dict[str, Any]]:
         """Write all the rows, and yield for each file the fields of its `DataFile`."""
         rows = _Buffer(batches)
         shrinkage = 1.0  # bytes in a file for each byte in memory, as the last row group had
         while rows.fill(1):
-            output, nans = new_file(), Counter[int]()
-            with closing(output.create(overwrite=True)) as stream:
-                sink = stream if isinstance(stream, pa.NativeFile) else pa.PythonFile(stream, mode="w")
+            path, metrics = new_path(), FileMetrics(self._leaves)
+            with files.create(path) as sink:
                 with self._writer(sink, rows.peek(_SAMPLE_ROWS)) as writer:
-                    while room := self._room(rows, before := sink.tell(), shrinkage):
+                    while room := self._room(rows, written := sink.tell(), shrinkage):
+                        files.raise_if_abandoned()
                         group, size = rows.take(room, self._group_rows)
                         writer.write_table(group, len(group))
-                        nans.update(count_nans(group, self._leaves))
-                        shrinkage = (sink.tell() - before) / size
-                        del group
-                facts = {"file_path": output.location, "file_size_in_bytes": sink.tell()}
-            yield facts | file_metrics(writer.writer.metadata, self._leaves, nans)
+                        metrics.add(group)
+                        shrinkage = (sink.tell() - written) / size
+                        del group  # before the next one is taken
+                file_size = sink.tell()
+            yield {"file_path": path, "file_size_in_bytes": file_size, **metrics.of_file(writer.writer.metadata)}
 
     def _writer(self, sink: pa.NativeFile, sample: pa.Table) -> pq.ParquetWriter:
         """PyArrow checks the size of a page only between runs of values, so wide rows need short runs."""
         rows_in_a_page = self._options["data_page_size"] * len(sample) // max(sample.nbytes, 1)
         run = min(max(rows_in_a_page, 1), _MOST_VALUES_AT_A_TIME)
-        repetitive = self._repetitive(sample)
-        return pq.ParquetWriter(sink, self._schema, use_dictionary=repetitive, write_batch_size=run, **self._options)
+        encoded = [path for path, leaf in self._by_path.items() if _is_worth_a_dictionary(leaf, sample)]
+        return pq.ParquetWriter(sink, self._arrow_schema, use_dictionary=encoded, write_batch_size=run, **self._options)
 
     def _room(self, rows: "_Buffer", written: int, shrinkage: float) -> float:
         """Return how many bytes of rows the next row group may have, or 0 to end the file."""
-        sizes, most = self._sizes, min(self._group_bytes / shrinkage, MOST_BUFFERED)
-        stretch = min((sizes.stretched - written) / shrinkage, MOST_BUFFERED)
-        if not (left := rows.fill(max(stretch, 1))):
+        most = min(self._group_bytes / shrinkage, MOST_BUFFERED)
+        room_if_stretched = min((self._sizes.stretched - written) / shrinkage, MOST_BUFFERED)
+        left = rows.fill(max(room_if_stretched, 1))
+        if not left:
             return 0
-        if left < stretch:  # which is all that is left
+        if left < room_if_stretched:  # All the remaining rows fit in this file.
             return most
-        is_full = written > len(b"PAR1") and written >= _FULL * sizes.target
-        return 0 if is_full else max(min((sizes.target - written) / shrinkage, most), 1)
-
-    def _repetitive(self, sample: pa.Table) -> list[str]:
-        """Return the columns that are worth a dictionary. PyArrow would fill one for each before it gave up."""
-
-        def repeats(values: pa.ChunkedArray) -> bool:
-            present = storage(values.combine_chunks()).drop_null()
-            return bool(len(present) < _SAMPLE_ROWS // 20 or len(pc.unique(present)) < _MOSTLY_DISTINCT * len(present))
-
-        pairs = zip(self._leaves, self._paths, strict=True)
-        return [path for leaf, path in pairs if leaf.places is None or repeats(leaf.values(sample))]
+        has_rows = written > len(b"PAR1")
+        if has_rows and written >= _FULL * self._sizes.target:
+            return 0
+        return max(min((self._sizes.target - written) / shrinkage, most), 1)
 
     def _try_out(self) -> pq.FileMetaData:
-        with pq.ParquetWriter(pa.MockOutputStream(), self._schema, **self._options) as writer:
-            writer.write_table(pa.Table.from_batches([], self._schema))
+        """Write a file of no rows, and return its footer."""
+        with pq.ParquetWriter(pa.MockOutputStream(), self._arrow_schema, **self._options) as writer:
+            writer.write_table(pa.Table.from_batches([], self._arrow_schema))
         return writer.writer.metadata
+
+
+class _Settings:
+    """A table's `write.parquet.*` properties."""
+
+    def __init__(self, properties: Mapping[str, str]) -> None:
+        self._properties = properties
+
+    def text(self, name: str, default: str = "") -> str:
+        return str(self._properties.get(PROPERTY_PREFIX + name, default)).lower()
+
+    def number(self, name: str, default: int) -> int:
+        key = PROPERTY_PREFIX + name
+        return byte_count(f"The table property {key}", self._properties.get(key, default))
+
+    def writer_options(self) -> dict[str, Any]:
+        codec = self.text("compression-codec", "zstd").replace("uncompressed", "none")
+        level = self.text("compression-level") if codec in ("zstd", "gzip", "brotli") else ""
+        return {
+            "compression": codec,
+            "compression_level": int(level) if level else None,
+            "data_page_size": self.number("page-size-bytes", MIB),
+            "max_rows_per_page": self.number("page-row-limit", 20_000),
+            "dictionary_pagesize_limit": self.number("dict-size-bytes", 2 * MIB),
+            "data_page_version": "2.0" if self.text("page-version") == "v2" else "1.0",
+            "store_decimal_as_integer": True,
+            "store_schema": False,
+            "write_page_checksum": True,
+        }
+
+    def bloom_filter(self, leaf: Leaf) -> dict[str, float] | None:
+        """PyArrow has no cap on a filter's size, so the number of distinct values is capped to what fits."""
+        if self.text(f"bloom-filter-enabled.column.{leaf.name}") != "true" or isinstance(leaf.kind, BooleanType):
+            return None
+        fpp = float(self.text(f"bloom-filter-fpp.column.{leaf.name}", "0.01"))
+        most_bytes = max(self.number("bloom-filter-max-bytes", MIB), _SMALLEST_BLOOM_FILTER)
+        power_of_two = 2 ** (most_bytes.bit_length() - 1)
+        most_values = max(int(-power_of_two * log(1 - fpp ** (1 / 8))), 1)  # Parquet's rule for the size, inverted
+        return {"fpp": fpp, "ndv": min(self.number(f"bloom-filter-ndv.column.{leaf.name}", most_values), most_values)}
+
+
+def _as_stored(schema: Schema) -> Schema:
+    """As Java does, leave out columns of the unknown type, and spell names as Avro allows unless two would clash."""
+    names = {field.name for field in index_by_id(schema).values()}
+    may_rename = len(set(map(make_compatible_name, names))) == len(names)
+
+    def stored(field: NestedField) -> NestedField | None:
+        if isinstance(field.field_type, UnknownType):
+            return None
+        return field.model_copy(update={"name": make_compatible_name(field.name)}) if may_rename else field
+
+    return Schema(*changed_fields(schema.fields, stored))
+
+
+def _is_worth_a_dictionary(leaf: Leaf, sample: pa.Table) -> bool:
+    """PyArrow would fill a dictionary for each column before it gave up on one whose values do not repeat."""
+    if leaf.is_uuid:  # Java Iceberg 1.9 cannot read a dictionary of them.
+        return False
+    if leaf.places is None or len(sample) < _FEW_VALUES:
+        return True
+    present = storage(leaf.values(sample).combine_chunks()).drop_null()
+    return bool(len(present) < _FEW_VALUES or len(pc.unique(present)) < _MOSTLY_DISTINCT * len(present))
 
 
 class _Buffer:
@@ -133,8 +179,7 @@ class _Buffer:
     def fill(self, size: float) -> int:
         """Hold at least `size` bytes, or else all that are left, and return how many that is."""
         while self._size < size and (batch := next(self._coming, None)) is not None:
-            self._held.append((batch, max(batch.nbytes, 1)))
-            self._size += self._held[-1][1]
+            self._held.append(self._counted(batch))
         return self._size
 
     def peek(self, count: int) -> pa.Table:
@@ -145,14 +190,19 @@ class _Buffer:
         """Remove about `size` bytes, and at least one row. Return the rows and their size."""
         taken, total = [], 0
         while total < size and most_rows and self.fill(1):
-            batch, own = self._held.popleft()
-            self._size -= own
-            count = min(int((size - total) / own * len(batch)) + 1, most_rows)
+            batch, batch_size = self._held.popleft()
+            self._size -= batch_size
+            count = min(int((size - total) / batch_size * len(batch)) + 1, most_rows)
             if count < len(batch):
-                batch, rest = batch[:count], batch[count:]
-                self._held.appendleft((rest, max(rest.nbytes, 1)))
-                self._size += self._held[0][1]
-                own = max(batch.nbytes, 1)
+                self._held.appendleft(self._counted(batch[count:]))
+                batch = batch[:count]
+                batch_size = max(batch.nbytes, 1)
             taken.append(batch)
-            total, most_rows = total + own, most_rows - len(batch)
+            total += batch_size
+            most_rows -= len(batch)
         return pa.Table.from_batches(taken), total
+
+    def _counted(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
+        size = max(batch.nbytes, 1)
+        self._size += size
+        return batch, size

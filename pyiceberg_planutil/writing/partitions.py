@@ -1,81 +1,91 @@
-"""Dividing the rows of files from older partition specs among the partitions of the current one."""
+"""Dividing rows among the partitions of a spec."""
 
 from collections.abc import Hashable, Iterable, Iterator
-from tempfile import TemporaryFile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, TypeAlias
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from more_itertools import constrained_batches
-from pyiceberg.partitioning import PartitionField, PartitionSpec
+from pyiceberg.manifest import DataFile
+from pyiceberg.partitioning import PartitionKey, PartitionSpec
 from pyiceberg.schema import Schema
-from pyiceberg.transforms import TruncateTransform, VoidTransform
+from pyiceberg.typedef import Record
 
 from pyiceberg_planutil.arguments import MIB
-from pyiceberg_planutil.compaction.groups import Partition
-from pyiceberg_planutil.io.casts import storage
+from pyiceberg_planutil.core.files import Ints, partition_tuple
 from pyiceberg_planutil.manifests.records import partition_key
-from pyiceberg_planutil.reader.batches import concatenated, fullness
+from pyiceberg_planutil.reader.batches import concatenated
 from pyiceberg_planutil.reader.equality import as_key
+from pyiceberg_planutil.writing.spill import Spill
+from pyiceberg_planutil.writing.transforms import transformed
 
-_RUN_BYTES = 64 * MIB
-_TIME_UNITS = {"year": "Y", "month": "M", "day": "D", "hour": "h"}
+Partition: TypeAlias = tuple[Any, ...]
+"""Partition values as manifests store them: dates and times are numbers, and a UUID is bytes."""
+
+_DIVIDED_AT_ONCE = 64 * MIB
+_LONGEST_FOLDER_NAME = 255
+
+
+@dataclass
+class PartitionRows:
+    """The rows of one partition, as the numbers of batches in a `Spill`."""
+
+    partition: Partition
+    batches: list[int] = field(default_factory=list)
+    size_bytes: int = 0
+
+
+def partition_of(file: DataFile) -> Partition:
+    return tuple(value.bytes if isinstance(value, UUID) else value for value in partition_tuple(file))
 
 
 def by_partition(
-    batches: Iterable[pa.RecordBatch], spec: PartitionSpec, schema: Schema
-) -> Iterator[tuple[Partition, Iterator[pa.RecordBatch]]]:
-    """Yield each partition with all its rows, which must be taken before the next.
+    batches: Iterable[pa.RecordBatch], spec: PartitionSpec, schema: Schema, spill: Spill
+) -> list[PartitionRows]:
+    """Divide all the rows before any is written, so that any number of partitions get full files and few writers."""
+    found: dict[Hashable, PartitionRows] = {}
+    for run in constrained_batches(batches, _DIVIDED_AT_ONCE, get_len=lambda batch: batch.nbytes, strict=False):
+        for partition, rows in _divided(concatenated(run), spec, schema):
+            own = found.setdefault(partition_key(partition), PartitionRows(partition))
+            own.batches.append(spill.add(rows))
+            own.size_bytes += rows.nbytes
+    return list(found.values())
 
-    The rows wait in a temporary file, so that any number of partitions take one open writer and get full files.
-    """
-    numbers: dict[Hashable, tuple[Partition, list[int]]] = {}
-    with TemporaryFile(prefix="planutil-") as spill:
-        options = pa.ipc.IpcWriteOptions(compression="lz4")
-        with pa.ipc.new_file(spill, schema.as_arrow(), options=options) as writer:
-            runs = constrained_batches(batches, _RUN_BYTES, get_len=fullness, strict=False)
-            parts = (part for run in runs for part in _divided(concatenated(run), spec, schema))
-            for number, (partition, rows) in enumerate(parts):
-                writer.write_batch(rows)
-                numbers.setdefault(partition_key(partition), (partition, []))[1].append(number)
-        spill.flush()
-        reader = pa.ipc.open_file(spill)
-        for partition, own in numbers.values():
-            yield partition, map(reader.get_batch, own)
+
+def folder_key(spec: PartitionSpec, schema: Schema, partition: Partition) -> PartitionKey | None:
+    """Return what names a partition's folders. They are only for people, so a value such as a long text gets none."""
+    key = _KnownKey(spec, schema, partition)
+    with suppress(OverflowError, ValueError):
+        if 0 < max(map(len, key.to_path().split("/"))) <= _LONGEST_FOLDER_NAME:
+            return key
+    return None
+
+
+class _KnownKey(PartitionKey):
+    """pyiceberg's own key works its values out again, and refuses a spec with two fields of one column."""
+
+    def __init__(self, spec: PartitionSpec, schema: Schema, values: Partition) -> None:
+        super().__init__([], spec, schema)
+        vars(self)["partition"] = Record(*values)
 
 
 def _divided(batch: pa.RecordBatch, spec: PartitionSpec, schema: Schema) -> Iterator[tuple[Partition, pa.RecordBatch]]:
-    fields = [partition_values(field, _source(batch, field.source_id, schema), schema) for field in spec.fields]
-    codes = np.stack([as_key(values).dictionary_encode(null_encoding="encode").indices.to_numpy() for values in fields])
+    columns = [transformed(batch, schema, field.source_id, field.transform) for field in spec.fields]
+    codes = np.stack(list(map(_codes, columns)))
     order = np.lexsort(codes)
-    starts = [0, *(np.flatnonzero(np.diff(codes[:, order]).any(axis=0)) + 1).tolist()]
-    ordered = batch.take(order) if len(starts) > 1 else batch
-    for start, end in zip(starts, [*starts[1:], len(batch)], strict=True):
-        yield tuple(values[order[start]].as_py() for values in fields), ordered[start:end]
+    changes = np.flatnonzero(np.diff(codes[:, order]).any(axis=0)) + 1
+    bounds = [0, *changes.tolist(), len(batch)]
+    ordered = batch.take(order) if len(changes) else batch
+    for start, end in pairwise(bounds):
+        yield tuple(column[order[start]].as_py() for column in columns), ordered[start:end]
 
 
-def _source(batch: pa.RecordBatch, field_id: int, schema: Schema) -> pa.Array:
-    if field_id not in schema.field_ids:  # in format v1 a void field outlives its column
-        return pa.nulls(len(batch), pa.int32())
-    accessor, places = schema.accessor_for_field(field_id), []
-    while accessor.inner:
-        places.append(accessor.position)
-        accessor = accessor.inner
-    return storage(pc.struct_field(batch.to_struct_array(), [*places, accessor.position]))
-
-
-def partition_values(field: PartitionField, source: pa.Array, schema: Schema) -> pa.Array:
-    """Return each row's value of a partition field, as manifests store it."""
-    transform = field.transform
-    if isinstance(transform, VoidTransform):
-        return pa.nulls(len(source), pa.int32())
-    if unit := _TIME_UNITS.get(str(transform)):  # NumPy's calendar reaches every date
-        times = source.to_numpy(zero_copy_only=False).astype(f"datetime64[{unit}]")
-        return pa.array(times.view(np.int64), mask=np.isnat(times))
-    if pa.types.is_large_binary(source.type):  # which pyiceberg cannot truncate
-        source = source.cast(pa.binary())
-    values = transform.pyarrow_transform(schema.find_type(field.source_id))(source)
-    if isinstance(transform, TruncateTransform) and pc.greater(values, source).true_count:
-        # The value has wrapped around, so filters would miss its partition.
-        raise ValueError(f"{transform} gives the partition field {field.name!r} a value below the range of its type")
-    return as_key(values) if pa.types.is_temporal(values.type) else values
+def _codes(values: pa.Array) -> Ints:
+    """Number the distinct values, in the narrowest type, which NumPy sorts far more quickly."""
+    encoded = as_key(values).dictionary_encode(null_encoding="encode")
+    codes: Ints = encoded.indices.to_numpy().astype(np.min_scalar_type(len(encoded.dictionary)))
+    return codes

@@ -420,9 +420,13 @@ def test_a_commit_whose_answer_is_lost_is_found(writer, catalog, error):
 
 
 @pytest.mark.parametrize(
-    ("answer", "error"), [(TimeoutError(), CommitStateUnknownError), (KeyboardInterrupt(), KeyboardInterrupt)]
+    ("answer", "errors"),
+    [
+        (TimeoutError(), [CommitStateUnknownError, CommitStateUnknownError]),
+        (KeyboardInterrupt(), [KeyboardInterrupt, ForbiddenError]),
+    ],
 )
-def test_after_an_unknown_outcome_nothing_is_removed(writer, catalog, answer, error):
+def test_after_an_unknown_outcome_nothing_is_removed(writer, catalog, answer, errors):
     fill(writer)
     plan, results = rewritten(writer.table)
     delayed = []
@@ -431,11 +435,10 @@ def test_after_an_unknown_outcome_nothing_is_removed(writer, catalog, answer, er
         delayed.append(commit)
         raise answer
 
-    with around_commits(catalog, on_its_way, raising(ForbiddenError())):
-        with pytest.raises(error):
-            plan.commit(results)
-        with pytest.raises(ForbiddenError):
-            plan.commit(results)
+    with around_commits(catalog, on_its_way, *[raising(ForbiddenError())] * 2):
+        for error in errors:
+            with pytest.raises(error):
+                plan.commit(results)
     delayed[0]()
 
     assert ids(writer.table) == ALL
@@ -516,12 +519,12 @@ def test_results_are_checked(writer):
         plan.commit([replace(result, files=())])
     path = local(result.files[0].file_path)
     path.write_bytes(path.read_bytes()[:-1])
-    with refused(writer.table, [result], RewriteError, "Cannot commit the new file"):
+    with refused(writer.table, [], RewriteError, "Cannot commit the new file"):
         plan.commit([result])
 
 
 def test_what_cannot_be_written_is_refused_before_any_work(create, writer):
-    with pytest.raises(UnsupportedError, match=r"format version 3.*row lineage"):
+    with pytest.raises(UnsupportedError, match=r"format version 3.*REST"):
         plan_compaction(create(schema_of(id="long"), version=3).table)
     with pytest.raises(UnsupportedError, match="encryption"):
         plan_compaction(create(schema_of(id="long"), properties={"encryption.key-id": "key"}).table)

@@ -113,7 +113,7 @@ def test_a_large_group_is_shared_among_the_cores(writer, cores, writers):
 
     with (
         patch("pyarrow.cpu_count", lambda: cores),
-        patch.object(plan.rewriter, "rewrite", wraps=plan.rewriter.rewrite) as spy,
+        patch.object(plan.rewriter, "rewrite_into", wraps=plan.rewriter.rewrite_into) as spy,
     ):
         plan.run()
 

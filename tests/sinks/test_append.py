@@ -101,12 +101,7 @@ def test_a_commit_whose_outcome_is_unknown(sink, batches, catalog, monkeypatch, 
         raise error("no answer")
 
     before_next_commit(monkeypatch, catalog, lose_the_answer)
-    if error is ConnectionError:
-        with pytest.raises(ConnectionError):
-            write(sink.table, batches[0])
-        assert write(sink.table, batches[0]) == (lands == "never")
-    else:
-        assert write(sink.table, batches[0])
+    assert write(sink.table, batches[0])
     assert held(sink) == [1]
 
 

@@ -12,8 +12,7 @@ from pyiceberg.partitioning import PartitionField
 
 from pyiceberg_planutil import RewriteError
 from pyiceberg_planutil.compaction import plan_compaction
-from pyiceberg_planutil.writing.partitions import partition_values
-from pyiceberg_planutil.io.casts import storage
+from pyiceberg_planutil.writing.transforms import transformed
 from testbed.tables import schema_of
 from tests.support.compaction import ids, stored_files
 
@@ -56,8 +55,8 @@ def field_of(transform):
 def ours(transform, kind, values):
     """The values are a slice of an array, as a batch's may be."""
     schema = schema_of(x=kind)
-    source = storage(pa.array([None, *values], schema.as_arrow()[0].type))[1:]
-    return partition_values(field_of(transform), source, schema).to_pylist()
+    batch = pa.record_batch({"x": pa.array([None, *values], schema.as_arrow()[0].type)})[1:]
+    return transformed(batch, schema, 1, field_of(transform).transform).to_pylist()
 
 
 @pytest.mark.parametrize(

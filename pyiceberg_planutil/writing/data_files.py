@@ -1,0 +1,157 @@
+"""Rows in, data files out, in any process. Compaction and the sinks all write through `DataFileWriter`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import chain
+from typing import Any
+from uuid import uuid4
+
+import pyarrow as pa
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
+from pyiceberg.schema import Schema
+from pyiceberg.table import Table
+from pyiceberg.table.locations import load_location_provider
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.transforms import UnknownTransform
+from pyiceberg.typedef import Record
+
+from pyiceberg_planutil.errors import UnsupportedError
+from pyiceberg_planutil.io.catalogs import file_io
+from pyiceberg_planutil.io.storage import REMOTE_THREADS, is_local, without_catalog_access
+from pyiceberg_planutil.io.threads import Job, Pace, in_order, on_this_thread
+from pyiceberg_planutil.reader.selection import LINEAGE_COLUMNS
+from pyiceberg_planutil.writing.checks import require_writable
+from pyiceberg_planutil.writing.columns import Converter, GivenColumns
+from pyiceberg_planutil.writing.output import NewFiles
+from pyiceberg_planutil.writing.parquet import MOST_BUFFERED, ParquetFormat
+from pyiceberg_planutil.writing.partitions import Partition, by_partition, folder_key
+from pyiceberg_planutil.writing.rows import ArrowStream, GivenRows
+from pyiceberg_planutil.writing.sizes import FileSizes
+from pyiceberg_planutil.writing.sorting import sorted_rows
+from pyiceberg_planutil.writing.spill import spilling
+
+_MOST_LARGE_PARTITIONS_AT_ONCE = 4
+
+
+class FileWriter:
+    """Writes rows as data files of a table, for `append_once` to commit. It is picklable, and needs no catalog.
+
+    It has the table's schema and partition spec as they were when it was made. Its pickle holds the table's storage
+    credentials.
+    """
+
+    def __init__(self, table: Table) -> None:
+        if not isinstance(table, Table):
+            raise TypeError(f"Expected a pyiceberg Table, got {type(table).__name__}")
+        require_writable(table)
+        self._writer = DataFileWriter(table.metadata)
+        self._io = file_io(table)
+
+    def write(self, rows: ArrowStream) -> list[DataFile]:
+        """Write any Arrow stream whose columns have the table's names. If that fails, the new files are removed."""
+        given, schema = GivenRows(rows), self._writer.schema
+        convert = GivenColumns(given, schema, schema.fields)
+        with NewFiles(self._io) as files:
+            return self._writer.write(map(convert, given), files)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_io": without_catalog_access(self._io)}
+
+    def __repr__(self) -> str:
+        return f"FileWriter(columns={len(self._writer.schema.fields)})"
+
+
+class DataFileWriter:
+    """Writes batches that have a table's current schema, under its current partition spec."""
+
+    def __init__(
+        self,
+        metadata: TableMetadata,
+        sizes: FileSizes | None = None,
+        *,
+        sorts: bool = False,
+        keeps_lineage: bool = False,
+    ) -> None:
+        """With `sorts`, files follow the table's sort order. With `keeps_lineage`, rows end in the lineage columns."""
+        self.schema = Schema(*metadata.schema().fields, *LINEAGE_COLUMNS) if keeps_lineage else metadata.schema()
+        self.spec = metadata.spec()
+        self.sort_order = metadata.sort_order() if sorts and metadata.sort_order().fields else None
+        if self.sort_order and any(isinstance(f.transform, UnknownTransform) for f in self.sort_order.fields):
+            raise UnsupportedError("The table's sort order has an unknown transform")
+        self._table_uuid = metadata.table_uuid
+        self._locations = Locations(metadata)
+        sizes = sizes or FileSizes.of(metadata.properties)
+        self._format = ParquetFormat(self.schema, metadata.properties, sizes, metadata.sort_order())
+
+    def write(
+        self, batches: Iterable[pa.RecordBatch], files: NewFiles, partition: Partition | None = None
+    ) -> list[DataFile]:
+        """Write all the rows. `partition` is the one that they are all in, if that is known."""
+        stored = self._as_stored(batches)
+        if self.spec.is_unpartitioned():
+            partition = (None,) * len(self.spec.fields)
+        if partition is not None:
+            return list(self._write_partition(partition, stored, files))
+        with spilling() as spill:
+            jobs = [
+                Job(self._write_partition(rows.partition, map(spill.get, rows.batches), files), rows.size_bytes)
+                for rows in by_partition(stored, self.spec, self._format.schema, spill)
+            ]
+            is_serial = len(jobs) <= 1 or self.sort_order is not None  # each sort takes memory of its own
+            with closing(on_this_thread(jobs) if is_serial else in_order(jobs, self._pace())) as written:
+                return list(written)
+
+    def _as_stored(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        batches = filter(len, batches)
+        if (first := next(batches, None)) is not None:
+            convert = Converter(first.schema, self.schema, self._format.schema.fields)
+            yield from map(convert, chain([first], batches))
+
+    def _write_partition(
+        self, partition: Partition, batches: Iterable[pa.RecordBatch], files: NewFiles
+    ) -> Iterator[DataFile]:
+        order = self.sort_order
+        if order is not None:
+            batches = sorted_rows(batches, order, self._format.schema)
+        new_path = partial(self._locations.data_file, folder_key(self.spec, self.schema, partition), ".parquet")
+        for facts in self._format.write(batches, files, new_path):
+            sort_order_id = None if order is None else order.order_id
+            file = content_file(self.spec.spec_id, partition, sort_order_id=sort_order_id, **facts)
+            vars(file)["table_uuid"] = self._table_uuid
+            yield file
+
+    def _pace(self) -> Pace:
+        """Small partitions wait mostly for an object store, so many are written at once."""
+        cores = pa.cpu_count()
+        threads = cores if self._locations.is_local else REMOTE_THREADS
+        large = min(cores, _MOST_LARGE_PARTITIONS_AT_ONCE)
+        return Pace(large, cheap_jobs=2 * threads, budget=MOST_BUFFERED, cheap_threads=threads)
+
+
+class Locations:
+    """Names new files as the table's `write.*` properties ask."""
+
+    def __init__(self, metadata: TableMetadata) -> None:
+        own = {name: value for name, value in metadata.properties.items() if name.startswith("write.")}
+        self._provider = load_location_provider(metadata.location, own)
+        self.is_local = is_local(self._provider.data_path)
+
+    def data_file(self, partition: Any, suffix: str) -> str:
+        return self._provider.new_data_location(f"{uuid4()}{suffix}", partition)
+
+    def metadata_file(self, prefix: str, suffix: str) -> str:
+        return self._provider.new_metadata_location(f"{prefix}{uuid4()}{suffix}")
+
+
+def content_file(spec_id: int, partition: Sequence[Any], **fields: Any) -> DataFile:
+    """Make a `DataFile` with the fields of format v3. By default it is a Parquet file of data."""
+    fields = {"content": DataFileContent.DATA, "file_format": FileFormat.PARQUET} | fields
+    file = DataFile.from_args(3, partition=Record(*partition), **fields)
+    file.spec_id = spec_id
+    return file
+
+
+def is_of_another_table(file: DataFile, metadata: TableMetadata) -> bool:
+    """Tell whether a `FileWriter` of another table wrote a file, whose field ids would mean other columns."""
+    return bool(vars(file).get("table_uuid", metadata.table_uuid) != metadata.table_uuid)

@@ -1,0 +1,153 @@
+"""Creating files in a table's storage and in the temporary folder, and removing those that came to nothing."""
+
+import logging
+from collections.abc import Collection, Container, Iterator
+from concurrent.futures import CancelledError
+from contextlib import AbstractContextManager, contextmanager, suppress
+from io import BytesIO
+from tempfile import SpooledTemporaryFile, gettempdir
+from typing import Any, BinaryIO, cast
+
+import pyarrow as pa
+from more_itertools import consume
+from pyiceberg.io import FileIO
+
+from pyiceberg_planutil.arguments import MIB
+from pyiceberg_planutil.errors import RewriteError
+from pyiceberg_planutil.io.faults import describe, raised_as, redact
+from pyiceberg_planutil.io.storage import delete, is_local, threads_for, write_whole
+from pyiceberg_planutil.io.threads import map_in_order
+
+logger = logging.getLogger(__name__)
+
+_SMALL_TEMPORARY_FILE = 8 * MIB  # which stays in memory
+
+
+class NewFiles:
+    """Files that one piece of work creates, on any threads. As a block, it removes them if the block fails."""
+
+    def __init__(self, io: FileIO) -> None:
+        self.paths: list[str] = []
+        self._io = io
+        self._is_abandoned = False
+
+    def __enter__(self) -> "NewFiles":
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error is not None:
+            self.abandon()
+
+    def abandon(self, keep: Container[str] = ()) -> None:
+        """Remove the files, but for some. A thread that is still writing one stops, and removes that itself."""
+        self._is_abandoned = True
+        remove(self._io, [path for path in self.paths if path not in keep])
+
+    def raise_if_abandoned(self) -> None:
+        if self._is_abandoned:
+            raise CancelledError
+
+    def write(self, path: str, content: bytes) -> None:
+        with self._noting(path), self._storage_errors():
+            write_whole(self._io, path, BytesIO(content))
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[pa.NativeFile]:
+        """Give a stream for a file that may be large. The file is complete when the block ends."""
+        with self._noting(path), self._local_file(path) if is_local(path) else self._upload(path) as stream:
+            yield stream
+
+    @contextmanager
+    def _local_file(self, path: str) -> Iterator[pa.NativeFile]:
+        with self._storage_errors():
+            stream = self._io.new_output(path).create(overwrite=True)
+        try:
+            yield arrow_stream(stream, self._storage_errors())
+            with self._storage_errors():
+                stream.close()
+        finally:
+            with suppress(OSError):
+                stream.close()
+
+    @contextmanager
+    def _upload(self, path: str) -> Iterator[pa.NativeFile]:
+        """Stage the file on disk, so that a broken upload can be repeated without the rows."""
+        with temporary_file() as staged:
+            yield arrow_stream(staged, temporary_folder_errors())
+            with temporary_folder_errors():
+                staged.flush()
+            with self._storage_errors():
+                write_whole(self._io, path, staged)
+
+    @contextmanager
+    def _noting(self, path: str) -> Iterator[None]:
+        """Note a file before it exists. Another thread may give the work up while this one is still writing."""
+        self.raise_if_abandoned()
+        self.paths.append(path)
+        try:
+            yield
+        finally:
+            if self._is_abandoned:
+                remove(self._io, [path])
+
+    def _storage_errors(self) -> raised_as:
+        return raised_as(lambda reason: RewriteError(f"Cannot write the new files: {reason}"), self._io.properties)
+
+
+def remove(io: FileIO, paths: Collection[str]) -> None:
+    """Remove files that no snapshot names. One that stays does no harm, so a failure is only logged."""
+    failures: list[str] = []
+
+    def remove_one(path: str) -> None:
+        if failures:  # each attempt on a store that is down would take seconds
+            return
+        try:
+            delete(io, path)
+        except Exception as error:
+            failures.append(redact(f"{path}: {describe(error)}", io.properties))
+
+    if paths:
+        consume(map_in_order(remove_one, paths, threads_for(min(paths))))
+    if failures:
+        logger.warning("Left some of %d unused files, after failing to remove %s", len(paths), failures[0])
+
+
+@contextmanager
+def temporary_file() -> Iterator[BinaryIO]:
+    """Give a file with no name, so that nothing is left if the process is killed."""
+    file = SpooledTemporaryFile(_SMALL_TEMPORARY_FILE, prefix="planutil-")  # noqa: SIM115
+    try:
+        yield cast(BinaryIO, file)
+    finally:
+        with suppress(OSError):  # from flushing bytes that are no longer wanted
+            file.close()
+
+
+def temporary_folder_errors() -> raised_as:
+    """Return a block whose failures name the temporary folder."""
+
+    def error(reason: str) -> RewriteError:
+        advice = "Make room there, or set TMPDIR to another folder."
+        return RewriteError(f"Cannot write in the temporary folder {gettempdir()} ({reason}). {advice}")
+
+    return raised_as(error, {})
+
+
+def arrow_stream(stream: Any, errors: AbstractContextManager[None]) -> pa.NativeFile:
+    """Let Arrow write to a stream, with failures of the stream raised as `errors` raises them."""
+    return pa.PythonFile(_GuardedStream(stream, errors), mode="w")
+
+
+class _GuardedStream:
+    closed = False
+
+    def __init__(self, stream: Any, errors: AbstractContextManager[None]) -> None:
+        self._stream = stream
+        self._errors = errors
+
+    def write(self, data: bytes) -> None:
+        with self._errors:
+            self._stream.write(data)
+
+    def close(self) -> None:
+        self.closed = True
