@@ -47,7 +47,7 @@ def fail_reads(monkeypatch):
         monkeypatch.setattr(PyArrowFileIO, "new_input", new_input)
         return failures
 
-    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(retries, "FIRST_WAIT_SECONDS", 0)
     return arm
 
 
@@ -168,6 +168,7 @@ def test_a_lasting_fault_reaches_the_caller_and_nothing_is_skipped(writer, fail_
     snapshots = [append(writer, number) for number in range(3)]
     path = snapshots[1].manifests(writer.table.io)[0].manifest_path
     fail_reads(path, times=10**6)
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0)
 
     def batches():
         return MicroBatchPlanner(writer.table, start="earliest", prefetch=prefetch).batches(
