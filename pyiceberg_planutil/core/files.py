@@ -116,8 +116,8 @@ class Files:
     def checked(self) -> "Files":
         """Drop the split offsets of the files for which `usable_offsets` has none."""
         owners = np.arange(len(self)).repeat(self.offset_counts)
-        previous = np.append(_BEFORE_THE_FILE, self.offsets)[:-1]
-        previous[firsts_of(self.offset_counts)[self.offset_counts > 0]] = _BEFORE_THE_FILE
+        previous = np.full(len(owners), _BEFORE_THE_FILE)
+        np.copyto(previous[1:], self.offsets[:-1], where=owners[1:] == owners[:-1])
         is_usable = _is_in_place(self.offsets, previous, self.sizes[owners]) & self.splittable[owners]
         if is_usable.all():
             return self

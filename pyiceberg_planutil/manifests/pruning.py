@@ -38,6 +38,7 @@ class Pruner:
     def __init__(self, row_filter: Filter, schema: Schema) -> None:
         self._filter = row_filter
         self._schema = schema
+        self.keeps_everything = row_filter == EVERYTHING
         self._types = {key: kind for key, kind in filtered_fields(row_filter).items() if ordered_type(kind) is not None}
         self.metrics_of = frozenset(self._types)
         first, rest = terms(row_filter)[: _MAX_TERMS - 1], terms(row_filter)[_MAX_TERMS - 1 :]
@@ -54,8 +55,6 @@ class Pruner:
 
     def data_files(self, entries: Entries) -> pa.Array:
         """Return a mask of the files that may hold a matching row."""
-        if self._filter == EVERYTHING:
-            return pa.repeat(True, len(entries))
         return self._may_match(entries, [self._projected(entries.spec)])[0]
 
     def delete_files(self, entries: Entries) -> pa.Array:

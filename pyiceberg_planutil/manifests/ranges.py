@@ -73,17 +73,20 @@ class RangeReader:
 
         Columns differ between writers, and delete manifests have metrics for their own equality keys only.
         """
-        first = group[0].manifest
-        may_match = self.pruner.data_files if first.is_data else self.pruner.delete_files
         results = []
         for _, run in groupby(zip(group, self.entries(group), strict=True), key=lambda pair: pair[1].schema):
             ranges, batches = zip(*run, strict=True)
-            joined = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
-            entries = Entries(joined, self.table, first.spec_id)
-            keep = may_match(entries)
-            counts = [keep[start:end].true_count for start, end in pairwise([0, *accumulate(map(len, batches))])]
-            results.append(Matches(ranges, entries.filter(keep), len(entries) - sum(counts), counts))
+            results.append(self._pruned(ranges, batches))
         return results
+
+    def _pruned(self, ranges: Sequence[ManifestRange], batches: Sequence[pa.RecordBatch]) -> Matches:
+        first, lengths = ranges[0].manifest, list(map(len, batches))
+        entries = Entries(batches[0] if len(batches) == 1 else pa.concat_batches(batches), self.table, first.spec_id)
+        if self.pruner.keeps_everything:
+            return Matches(ranges, entries, pruned=0, counts=lengths)
+        keep = self.pruner.data_files(entries) if first.is_data else self.pruner.delete_files(entries)
+        counts = [keep[start:end].true_count for start, end in pairwise([0, *accumulate(lengths)])]
+        return Matches(ranges, entries.filter(keep), pruned=len(entries) - sum(counts), counts=counts)
 
 
 def grouped(ranges: Iterable[ManifestRange]) -> list[Sequence[ManifestRange]]:

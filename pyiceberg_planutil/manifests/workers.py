@@ -6,14 +6,16 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
+from more_itertools import constrained_batches
 from pyiceberg.io import FileIO
 from pyiceberg.schema import Schema
 from pyiceberg.table.metadata import TableMetadata
 
+from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.io.storage import without_catalog_access
 from pyiceberg_planutil.manifests.entries import SCAN_CACHE
 from pyiceberg_planutil.manifests.pruning import Pruner
@@ -21,6 +23,10 @@ from pyiceberg_planutil.manifests.ranges import ManifestRange, Matches, RangeRea
 from pyiceberg_planutil.manifests.records import Entries
 from pyiceberg_planutil.manifests.table import TableView
 
+_Group: TypeAlias = Sequence[ManifestRange]
+
+_ENOUGH_CALLS = 16
+_MOST_BYTES_A_CALL = 8 * MIB
 _HISTORY = ("snapshots", "snapshot_log", "metadata_log", "schemas", "statistics", "partition_statistics")
 
 
@@ -67,32 +73,42 @@ def executor_for(choice: ManifestExecutor, ranges: Sequence[ManifestRange]) -> E
     """Return the executor on which to read some ranges, or None for threads."""
     if not isinstance(choice, ForLargeScans):
         return choice
-    is_large = sum(part.manifest.length for part in ranges) >= choice.least_bytes
-    return choice.executor if is_large else None
+    return choice.executor if _bytes_of(ranges) >= choice.least_bytes else None
 
 
 def read_on_executor(
-    executor: Executor, reader: RangeReader, groups: Sequence[Sequence[ManifestRange]], may_stop_early: bool
+    executor: Executor, reader: RangeReader, groups: Sequence[_Group], may_stop_early: bool
 ) -> Generator[Matches, None, None]:
     """Yield the matches of each group in order. An error, or closing the generator, cancels what has not begun.
 
-    If the caller may stop early, no more groups are read ahead than it has taken so far.
+    If the caller may stop early, a call reads one group, and no more are read ahead than it has taken so far.
     """
     setup = pickle.dumps(_setup_of(reader))  # once, because the schema and the filter can be large
+    calls = [(group,) for group in groups] if may_stop_early else _in_calls(groups)
     futures: deque[Future[list[_SentMatches]]] = deque()
-    unsent = iter(groups)
+    unsent = iter(calls)
     try:
-        for taken, group in enumerate(groups):
-            wanted = taken + 1 if may_stop_early else len(groups)
+        for taken, call in enumerate(calls):
+            wanted = taken + 1 if may_stop_early else len(calls)
             for later in islice(unsent, wanted - len(futures)):
                 io = without_catalog_access(reader.table.io)
-                futures.append(executor.submit(_read_group, setup, io, list(map(_without_summaries, later))))
+                futures.append(executor.submit(_read_groups, setup, io, list(map(_without_summaries, later))))
             sent = futures[0].result()
             futures.popleft()
-            yield from _received(reader.table, group, sent)
+            yield from _received(reader.table, chain.from_iterable(call), sent)
     finally:
         for future in reversed(futures):  # the last first, or an executor would begin each as the one before goes
             future.cancel()
+
+
+def _in_calls(groups: Sequence[_Group]) -> list[tuple[_Group, ...]]:
+    """Each call costs the driver time, so one reads several groups if that leaves enough calls to share out."""
+    call_bytes = min(sum(map(_bytes_of, groups)) // _ENOUGH_CALLS, _MOST_BYTES_A_CALL)
+    return list(constrained_batches(groups, max(call_bytes, 1), get_len=_bytes_of, strict=False))
+
+
+def _bytes_of(ranges: Sequence[ManifestRange]) -> int:
+    return sum(part.manifest.length for part in ranges)
 
 
 def _setup_of(reader: RangeReader) -> _Setup:
@@ -100,18 +116,19 @@ def _setup_of(reader: RangeReader) -> _Setup:
     return _Setup(metadata, reader.table.schema, reader.pruner, reader.metrics_of, reader.share_of)
 
 
-def _without_summaries(part: ManifestRange) -> ManifestRange:
+def _without_summaries(group: _Group) -> _Group:
     """The driver has pruned by them, and they are those of the whole manifest list."""
-    return part._replace(manifest=replace(part.manifest, summaries=None))
+    return [part._replace(manifest=replace(part.manifest, summaries=None)) for part in group]
 
 
-def _read_group(pickled_setup: bytes, io: FileIO, group: Sequence[ManifestRange]) -> list[_SentMatches]:
+def _read_groups(pickled_setup: bytes, io: FileIO, groups: Sequence[_Group]) -> list[_SentMatches]:
     """Run on a worker."""
     setup = _unpickled(pickled_setup)
     table = TableView(setup.metadata, setup.schema, io)
     reader = RangeReader(table, setup.pruner, setup.metrics_of, setup.share_of, SCAN_CACHE)
     return [
         _SentMatches(_serialized(matches.entries.batch), matches.pruned, matches.counts)
+        for group in groups
         for matches in reader.matches(group)
     ]
 
@@ -129,9 +146,8 @@ def _serialized(batch: pa.RecordBatch) -> bytes:
     return bytes(sink.getvalue())
 
 
-def _received(table: TableView, group: Sequence[ManifestRange], sent: Sequence[_SentMatches]) -> Iterator[Matches]:
-    ranges = iter(group)
+def _received(table: TableView, ranges: Iterator[ManifestRange], sent: Sequence[_SentMatches]) -> Iterator[Matches]:
     for matches in sent:
+        own = tuple(islice(ranges, len(matches.counts)))
         batch = pa.ipc.open_stream(matches.entries).read_next_batch()
-        entries = Entries(batch, table, group[0].manifest.spec_id)
-        yield Matches(tuple(islice(ranges, len(matches.counts))), entries, matches.pruned, matches.counts)
+        yield Matches(own, Entries(batch, table, own[0].manifest.spec_id), matches.pruned, matches.counts)

@@ -8,7 +8,7 @@ import pytest
 
 from pyiceberg_planutil import UnreadableFileError, plan_scan
 from pyiceberg_planutil.core import planning
-from pyiceberg_planutil.manifests import ranges
+from pyiceberg_planutil.manifests import ranges, workers
 from pyiceberg_planutil.manifests.entries import SCAN_CACHE
 from pyiceberg_planutil.manifests.lists import read_manifest_list, read_manifest_lists
 from pyiceberg_planutil.manifests.table import TableView
@@ -63,6 +63,13 @@ def test_the_tasks_and_the_report_are_those_of_threads(create, version):
     for scan in [*scans, table.incremental_append_scan()]:
         for settings in SETTINGS:
             assert described(plan_scan(scan, executor=Lazy(), **settings)) == described(plan_scan(scan, **settings))
+
+
+def test_calls_of_several_groups_give_the_same(create, monkeypatch):
+    scan, executor = with_many_manifests(create).scan("id > 24"), Lazy()
+    monkeypatch.setattr(workers, "_ENOUGH_CALLS", 1)
+    assert described(plan_scan(scan, executor=executor)) == described(plan_scan(scan))
+    assert len(executor.calls) == 2  # for the deletes, and for the data
 
 
 def test_other_processes_read_the_manifests(create):
