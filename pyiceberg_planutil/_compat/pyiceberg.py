@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from pyiceberg.catalog import Catalog
 from pyiceberg.io import InputFile, OutputFile
-from pyiceberg.table import DataScan, IncrementalAppendScan, Table, Transaction
-from pyiceberg.table.update import AssertTableUUID
+from pyiceberg.table import DataScan, IncrementalAppendScan, Table
 from pyiceberg.typedef import Identifier, Record
 
 if TYPE_CHECKING:
@@ -33,17 +32,6 @@ def snapshot_range(scan: IncrementalAppendScan) -> tuple[int | None, int]:
 def commit_once(table: Table, updates: tuple[Any, ...], requirements: tuple[Any, ...]) -> None:
     """Send a commit with no retry. Unlike `Catalog.commit_table`, this updates the table and trims its metadata log."""
     table._do_commit(updates, requirements)
-
-
-def commit_without_retries(transaction: Transaction) -> None:
-    """Try a transaction once. pyiceberg's own retries would move it past other commits without asking."""
-    same_table = AssertTableUUID(uuid=transaction.table_metadata.table_uuid)
-    commit_once(transaction._table, transaction._updates, (*transaction._requirements, same_table))
-
-
-def rebase(transaction: Transaction) -> None:
-    """Put a transaction's snapshots on top of its refreshed table. They keep their ids and their data files."""
-    transaction._rebuild_snapshot_updates()
 
 
 def is_unchanged(table: Table) -> bool:

@@ -52,7 +52,11 @@ def _rewrite(plan: CompactionPlan, on_ray: bool, say: Callable[[str], None]) -> 
     doing = f"Rewriting {counted(_planned(plan)['planned_files'], 'file')}"
     say(doing)
     with _executor(on_ray) as executor:
-        return plan.run(executor, progress=lambda share: say(f"{doing}: {share:.0%}"))
+        try:
+            return plan.run(executor, progress=lambda share: say(f"{doing}: {share:.0%}"))
+        except Exception:
+            plan.discard()  # the plan keeps its files for a second run, which the command does not make
+            raise
 
 
 def _executor(on_ray: bool) -> AbstractContextManager[Executor | None]:

@@ -70,14 +70,6 @@ class MicroBatch:
     """The place of each snapshot in the branch's history, by its id, as of planning. The oldest has 0."""
     _commit: Callable[[int], None] | None = field(compare=False, repr=False)
 
-    @property
-    def _range(self) -> Range:
-        return self.span
-
-    @property
-    def _ancestry(self) -> Mapping[int, int]:
-        return self.ancestry
-
     def commit(self) -> None:
         """Mark the batch as done, once its output is safe. Without a checkpoint this does nothing."""
         if self._commit:

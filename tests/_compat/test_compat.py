@@ -5,7 +5,6 @@ import pyarrow.compute as pc
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from fsspec.spec import AbstractBufferedFile
-from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.io.fsspec import FsspecFileIO
 from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.table.update import SetPropertiesUpdate
@@ -17,11 +16,9 @@ from pyiceberg_planutil._compat.pyiceberg import (
     arrow_filesystem,
     call_table_endpoint,
     commit_once,
-    commit_without_retries,
     fsspec_filesystem,
     is_unchanged,
     plans_on_server,
-    rebase,
     record_values,
     snapshot_range,
     with_own_client,
@@ -36,20 +33,6 @@ def test_record_values():
 def test_snapshot_range(writer):
     first, second = (writer.append({"id": [number]}).snapshot_id for number in range(2))
     assert snapshot_range(writer.table.incremental_append_scan(from_snapshot_id_exclusive=first)) == (first, second)
-
-
-def test_commit_without_retries_and_rebase(writer, catalog):
-    table = catalog.load_table(writer.table.name())
-    (transaction := table.transaction()).append(pa.table({"id": [1]}))
-    snapshot_id = transaction.table_metadata.current_snapshot_id
-    writer.append({"id": [2]})
-    with pytest.raises(CommitFailedException):
-        commit_without_retries(transaction)
-    table.refresh()
-    rebase(transaction)
-    commit_without_retries(transaction)
-    assert table.metadata.current_snapshot_id == snapshot_id
-    assert sorted(table.scan().to_arrow()["id"].to_pylist()) == [1, 2]
 
 
 def test_is_unchanged(writer, catalog):

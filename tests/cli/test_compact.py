@@ -7,6 +7,8 @@ from contextlib import contextmanager
 import pytest
 
 from pyiceberg_planutil.cli import main
+from pyiceberg_planutil.compaction import CompactionPlan
+from pyiceberg_planutil.errors import RewriteError
 from testbed.tables import schema_of
 from tests.support.compaction import data_files, fill, ids, stored_files
 
@@ -56,6 +58,16 @@ def test_sigterm_removes_the_new_files(compact, writer, monkeypatch):
     before, handler = stored_files(writer.table), signal.getsignal(signal.SIGTERM)
     assert compact()[0] == 130
     assert (stored_files(writer.table), signal.getsignal(signal.SIGTERM)) == (before, handler)
+
+
+def test_a_failure_removes_the_new_files(compact, writer, monkeypatch):
+    def refuse(*_):
+        raise RewriteError("It failed before the commit")
+
+    monkeypatch.setattr(CompactionPlan, "commit", refuse)
+    before = stored_files(writer.table)
+    assert compact() == (1, "", "planutil: It failed before the commit\n")
+    assert stored_files(writer.table) == before
 
 
 def test_the_filter_chooses_files_and_keeps_all_their_rows(compact, writer):
