@@ -21,16 +21,18 @@ _SIGNS = {DELETE: -1, INSERT: 1}
 
 
 def without_carry_overs(
-    chunks: Iterable[Chunk], equality: Equality
+    chunks: Iterable[Chunk], equality: Equality, expected_rows: int = 0
 ) -> Generator[tuple[str, pa.RecordBatch], None, None]:
     """Yield the rows that one side has more often than the other, in batches that each have one change type.
+
+    `expected_rows`, of both sides together, only helps to lay out a temporary file.
 
     >>> chunk = Chunk(pa.record_batch({"x": [1, 2, 2, 3]}), pa.record_batch({"x": [3, 2, 4]}))
     >>> [(change_type, rows["x"].to_pylist()) for change_type, rows in without_carry_overs([chunk], Equality())]
     [('DELETE', [1, 2]), ('INSERT', [4])]
     """
     unpaired = on_every_core(_unpaired(chunk, equality) for chunk in chunks)
-    with closing(unpaired), closing(summed(unpaired, equality)) as totals:
+    with closing(unpaired), closing(summed(unpaired, equality, expected_rows)) as totals:
         for counted in totals:
             for change_type, sign in _SIGNS.items():
                 for rows in _repeated(counted, times=np.maximum(sign * counted.counts, 0)):

@@ -9,6 +9,7 @@ from typing import IO, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 from more_itertools import constrained_batches, consume
+from numpy.typing import NDArray
 
 from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.changes.comparison import Equality
@@ -22,9 +23,11 @@ MEMORY_BYTES = 48 * MIB
 """How much one thread counts at a time."""
 
 _RUNS_IN_MEMORY = 2
-_BUCKET_BITS = 7
+_BUCKETS_IN_MEMORY = 6  # Small buckets are quicker to count, but each piece of one has a fixed cost.
+_FEWEST_BUCKETS, _MOST_BUCKETS = 4, 128
 _DEEPEST = 4  # By then a bucket is a few huge rows.
 _ROW_OVERHEAD = 32
+_BLOCK_ROWS = 16384
 
 
 class Counted(NamedTuple):
@@ -40,7 +43,7 @@ class Counted(NamedTuple):
     @classmethod
     def concatenate(cls, parts: Iterable["Counted"]) -> "Counted":
         batches, counts = zip(*parts, strict=True)
-        return cls(concatenated(batches), np.concatenate(counts))
+        return cls(concatenated(batches), np.concatenate(counts, dtype=np.int64))
 
     @property
     def size(self) -> int:
@@ -51,15 +54,20 @@ class Counted(NamedTuple):
         order, lengths = equality.hash_runs(self.rows)
         counts = self.counts.copy()
 
-        # Most hashes belong to one row or to two, and two are quick to compare.
+        # Most hashes belong to one row or to two, and two are quick to compare. Taking rows in order is quicker too.
         pair_starts = firsts_of(lengths)[lengths == 2]
-        one, other = order[pair_starts], order[pair_starts + 1]
+        partners = np.full(len(counts), -1)
+        partners[order[pair_starts]] = order[pair_starts + 1]
+        one = np.flatnonzero(partners >= 0)
+        other = partners[one]
         same = equality.by_row(self.rows.take(one), self.rows.take(other))
-        self._gather(counts, np.stack([one[same], other[same]], axis=1).ravel(), np.full(same.sum(), 2))
+        cancel = same & (counts[one] == -counts[other])
+        counts[one[cancel]] = counts[other[cancel]] = 0
 
-        crowded = order[(lengths > 2).repeat(lengths)]
-        order, lengths = equality.runs(self.rows.take(crowded))
-        self._gather(counts, crowded[order], lengths)
+        crowded, add_up = order[(lengths > 2).repeat(lengths)], same & ~cancel
+        undecided = np.concatenate([crowded, one[add_up], other[add_up]])
+        order, lengths = equality.runs(self.rows.take(undecided))
+        self._gather(counts, undecided[order], lengths)
 
         kept = np.flatnonzero(counts)
         return Counted(self.rows if len(kept) == len(counts) else self.rows.take(kept), counts[kept])
@@ -74,7 +82,9 @@ class Counted(NamedTuple):
         counts[takers[totals != 0]] = totals[totals != 0]
 
 
-def summed(parts: Iterable[Counted], equality: Equality, depth: int = 0) -> Generator[Counted, None, None]:
+def summed(
+    parts: Iterable[Counted], equality: Equality, expected_rows: int, depth: int = 0
+) -> Generator[Counted, None, None]:
     """Sum the counts of equal rows. Too many for memory are first divided into buckets by their hashes."""
     run_bytes = MEMORY_BYTES // _RUNS_IN_MEMORY
     runs = constrained_batches(parts, run_bytes, get_len=lambda part: part.size, strict=False)
@@ -82,6 +92,7 @@ def summed(parts: Iterable[Counted], equality: Equality, depth: int = 0) -> Gene
     if not head:
         return
     fits_in_memory = len(head) <= _RUNS_IN_MEMORY
+    bucket_count = _bucket_count(head[0], expected_rows)
     runs = chain(iter(head), runs)
     del head
     if fits_in_memory or depth == _DEEPEST:
@@ -89,9 +100,17 @@ def summed(parts: Iterable[Counted], equality: Equality, depth: int = 0) -> Gene
         return
     run_all = _in_turn if depth else on_every_core
     with TemporaryFile() as file:  # It has no name, so that nothing is left if the process is killed.
-        buckets = _Buckets(file, equality, depth)
+        buckets = _Buckets(file, bucket_count, equality, depth)
         consume(run_all(map(buckets.write, [run]) for run in runs))
-        yield from run_all(summed(buckets.read(number), equality, depth + 1) for number in range(2**_BUCKET_BITS))
+        yield from run_all(
+            summed(buckets.read(number), equality, rows, depth + 1) for number, rows in enumerate(buckets.rows)
+        )
+
+
+def _bucket_count(sample: Sequence[Counted], expected_rows: int) -> int:
+    row_bytes = sum(part.size for part in sample) / max(sum(len(part.counts) for part in sample), 1)
+    count = int(expected_rows * row_bytes * _BUCKETS_IN_MEMORY / MEMORY_BYTES)
+    return min(max(count, _FEWEST_BUCKETS), _MOST_BUCKETS)
 
 
 def on_every_core(work: Iterable[Iterator[T]]) -> Generator[T, None, None]:
@@ -114,27 +133,30 @@ def _in_turn(work: Iterable[Iterator[T]]) -> Generator[T, None, None]:
 class _Buckets:
     """Rows in a file, by hash. Several threads may write at once, and afterwards read."""
 
-    def __init__(self, file: IO[bytes], equality: Equality, depth: int) -> None:
+    def __init__(self, file: IO[bytes], count: int, equality: Equality, depth: int) -> None:
         self._file = file
         self._equality = equality
         self._depth = depth
         self._using_file = Lock()
-        self._places: list[list[tuple[int, int]]] = [[] for _ in range(2**_BUCKET_BITS)]
+        self._places: list[list[tuple[int, int]]] = [[] for _ in range(count)]
+        self.rows = [0] * count
 
     def write(self, run: Sequence[Counted]) -> None:
         counted = Counted.concatenate(run)
         if self._depth:  # The bucket may be full of copies of one row, which no hash divides.
             counted = counted.summed(self._equality)
         hashes = self._equality.hashes(counted.rows, seed=self._depth)
-        numbers = (hashes >> np.uint64(64 - _BUCKET_BITS)).astype(np.uint8)
-        rows = counted.rows.append_column("count", pa.array(counted.counts))
-        rows = rows.take(np.argsort(numbers, kind="stable"))
+        top_bits = (hashes >> np.uint64(48)).astype(np.uint16)
+        numbers = (top_bits % len(self._places)).astype(np.uint8)
+        counts = counted.counts if self._depth else counted.counts.astype(np.int8)  # At first all are 1 or -1.
+        rows = _sorted(counted.rows.append_column("count", pa.array(counts)), numbers)
         self._schema = rows.schema
         for number, (start, end) in enumerate(pairwise([0, *np.bincount(numbers).cumsum().tolist()])):
             if start < end:
                 data = rows[start:end].serialize()
                 with self._using_file:
                     self._places[number].append((self._file.tell(), self._file.write(data)))
+                    self.rows[number] += end - start
 
     def read(self, number: int) -> Iterator[Counted]:
         for start, size in self._places[number]:
@@ -143,3 +165,11 @@ class _Buckets:
                 data = self._file.read(size)
             rows = pa.ipc.read_record_batch(pa.py_buffer(data), self._schema)
             yield Counted(rows.remove_column(rows.num_columns - 1), rows.columns[-1].to_numpy())
+
+
+def _sorted(rows: pa.RecordBatch, buckets: NDArray[np.uint8]) -> pa.RecordBatch:
+    """Sort rows by their buckets, first within blocks that fit in a core's cache. One step would take twice as long."""
+    starts = range(0, len(rows), _BLOCK_ROWS)
+    blocks = [start + np.argsort(buckets[start : start + _BLOCK_ROWS], kind="stable") for start in starts]
+    within_blocks = np.concatenate(blocks) if blocks else np.arange(0)
+    return rows.take(within_blocks).take(np.argsort(buckets[within_blocks], kind="stable"))

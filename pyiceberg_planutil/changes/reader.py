@@ -18,7 +18,7 @@ from pyiceberg_planutil.changes.request import ChangeRequest
 from pyiceberg_planutil.changes.splits import may_have_rows, read_changes, task_of
 from pyiceberg_planutil.changes.tasks import DELETE
 from pyiceberg_planutil.core.files import v3_field
-from pyiceberg_planutil.core.tasks import PIECE_BYTES, FileSplit
+from pyiceberg_planutil.core.tasks import FileSplit
 from pyiceberg_planutil.io.faults import naming_file
 from pyiceberg_planutil.io.threads import Job, Pace, Unforgetting, in_order
 from pyiceberg_planutil.reader.batches import BATCH_ROWS
@@ -30,6 +30,7 @@ from pyiceberg_planutil.reader.scheduling import READ_AHEAD, first_rows, schedul
 from pyiceberg_planutil.reader.selection import Selection
 
 _READ_AHEAD_OF_A_SIDE = 16 * MIB
+_SMALL_COMPARISON = 64 * MIB
 
 
 class ChangeReader(TaskReader):
@@ -60,7 +61,7 @@ class ChangeReader(TaskReader):
         groups = (list(group) for _, group in groupby(splits, key=_place))
         jobs = (Job(self._comparer.changes(group), cost=total_length(group)) for group in groups)
         cores = pa.cpu_count()
-        pace = Pace(1, cheap_jobs=cores, budget=cores * PIECE_BYTES, cheap_threads=cores, read_ahead=read_ahead)
+        pace = Pace(1, cheap_jobs=cores, budget=cores * _SMALL_COMPARISON, cheap_threads=cores, read_ahead=read_ahead)
         return in_order(jobs, pace, size_of=pa.RecordBatch.get_total_buffer_size)
 
 
@@ -95,7 +96,8 @@ class _Comparer:
         equality = self._equality(splits)
         must_filter = self._selection.row_filter != self._whole_rows.row_filter
         naming = naming_file(f"the changes of snapshot {task.change.snapshot_id}", self._files.io.properties)
-        with closing(self._chunks(splits, equality)) as chunks, closing(without_carry_overs(chunks, equality)) as left:
+        chunks, most_rows = self._chunks(splits, equality), sum(task_of(split).file.record_count for split in splits)
+        with closing(chunks), closing(without_carry_overs(chunks, equality, most_rows)) as left:
             for change_type, rows in left:
                 constants = task.change._replace(change_type=change_type).by_field_id()
                 conversion = Conversion(self._selection, self._layout, constants, must_filter)

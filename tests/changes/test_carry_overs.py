@@ -25,7 +25,6 @@ from tests.support.samples import ALL, NAMES, WIDE, arrow_values
 def memory(request, monkeypatch):
     if request.param == "on disk":
         monkeypatch.setattr(counting, "MEMORY_BYTES", 5000)
-        monkeypatch.setattr(counting, "_BUCKET_BITS", 2)
         monkeypatch.setattr(batches, "JOINED_BYTES", 1)
 
 
