@@ -116,7 +116,7 @@ class Files:
     def checked(self) -> "Files":
         """Drop the split offsets of the files for which `usable_offsets` has none."""
         owners = np.arange(len(self)).repeat(self.offset_counts)
-        previous = np.full(len(owners), _BEFORE_THE_FILE)
+        previous = np.full(len(owners), _BEFORE_THE_FILE, np.int64)
         np.copyto(previous[1:], self.offsets[:-1], where=owners[1:] == owners[:-1])
         is_usable = _is_in_place(self.offsets, previous, self.sizes[owners]) & self.splittable[owners]
         if is_usable.all():
@@ -126,7 +126,7 @@ class Files:
         return replace(self, offsets=self.offsets[counts[owners] > 0], offset_counts=counts)
 
     def by_source(self, numbers: Ints) -> Iterator[tuple[FileSource, Ints, Ints]]:
-        """Yield the source of each concatenated part that has some of the files. See `_ChainedSources.divide`."""
+        """Yield the source of each part that has some of the files, their places in `numbers`, and their rows in it."""
         if isinstance(self.source, _ChainedSources):
             yield from self.source.divide(numbers)
         else:

@@ -108,13 +108,6 @@ class FileFinder:
         reader = self._reader(table, self._pruner.metrics_of)
         return [batch for group in grouped(ranges) for batch in reader.entries(group)]
 
-    def matching(
-        self, table: TableView, ranges: Sequence[ManifestRange], metrics_of: frozenset[int]
-    ) -> Generator[tuple[Sequence[ManifestRange], Entries, int], None, None]:
-        """Yield the `ranges`, the `entries` and the `pruned` of each of `matches`."""
-        with closing(self.matches(table, ranges, metrics_of)) as found:
-            yield from (matches[:3] for matches in found)
-
     def matches(
         self, table: TableView, ranges: Sequence[ManifestRange], metrics_of: frozenset[int]
     ) -> Generator[Matches, None, None]:

@@ -99,15 +99,21 @@ def _could_not_plan(reason: str) -> PlanUtilError:
 
 def _for_server(row_filter: Filter, table: TableView) -> Filter:
     """Return a filter that JSON can hold, and by which Java prunes no file that has a row that passes here."""
-    if not isinstance(row_filter, Predicate):
-        join = all_of if isinstance(row_filter, AllOf) else any_of
-        return join(_for_server(part, table) for part in row_filter.parts)
-    predicate, kind, op, literals = row_filter, row_filter.field_type, row_filter.op, row_filter.literals
+    if isinstance(row_filter, Predicate):
+        return _predicate_for_server(row_filter, table)
+    join = all_of if isinstance(row_filter, AllOf) else any_of
+    return join(_for_server(part, table) for part in row_filter.parts)
+
+
+def _predicate_for_server(predicate: Predicate, table: TableView) -> Filter:
+    kind, literals = predicate.field_type, predicate.literals
     if predicate.null_passes and table.columns[predicate.field_id].parent_id is not None:
         return EVERYTHING  # Java may take a field for never null, though a struct around it is
-    if literals and (isinstance(kind, UUIDType) or not all(_has_json_form(value, kind) for value in literals)):
+    if literals and isinstance(kind, UUIDType):
         return EVERYTHING  # Java's bounds of UUIDs are not in one order
-    if op in (Op.STARTS_WITH, Op.NOT_STARTS_WITH) and not isinstance(kind, StringType):
+    if not all(_has_json_form(value, kind) for value in literals):
+        return EVERYTHING
+    if predicate.op in (Op.STARTS_WITH, Op.NOT_STARTS_WITH) and not isinstance(kind, StringType):
         return EVERYTHING
     if isinstance(kind, FLOAT_TYPES) and 0 in literals:
         return _with_both_zeros(predicate)

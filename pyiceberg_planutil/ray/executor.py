@@ -1,8 +1,9 @@
 """A `concurrent.futures` executor whose calls are Ray tasks."""
 
+import concurrent.futures
 from collections import deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, Future, wait
+from concurrent.futures import Executor, Future
 from functools import partial
 from math import ceil
 from threading import Lock, Thread
@@ -12,7 +13,7 @@ import pyarrow as pa
 import ray
 from cachetools.func import ttl_cache
 from ray.data import DataContext
-from ray.exceptions import RayTaskError
+from ray.exceptions import RayError, RayTaskError
 
 from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.manifests.workers import ForLargeScans
@@ -63,7 +64,11 @@ class RayExecutor(Executor):
             if not ray.is_initialized():
                 ray.init()
             self._waiting.append(call)
-        self._send_waiting()
+        try:
+            self._send_waiting()
+        except BaseException:  # Ctrl-C: the caller will never have this future
+            call.future.cancel()
+            raise
         return call.future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -75,11 +80,13 @@ class RayExecutor(Executor):
             for future in reversed(futures):
                 future.cancel()
         if wait:
-            _wait_for(futures)
+            concurrent.futures.wait([future for future in futures if not future.cancelled()])
 
     def _send_waiting(self) -> None:
         while call := self._next_call():
             try:
+                if not ray.is_initialized():  # or sending would start another cluster
+                    raise RuntimeError("Ray was shut down while calls were waiting for it")
                 outcome = self._task.remote(call.function).future()
             except BaseException as error:  # it cannot be pickled, Ray has gone, or the user has pressed Ctrl-C
                 self._release(call.future)
@@ -91,9 +98,7 @@ class RayExecutor(Executor):
 
     def _next_call(self) -> _Call | None:
         """Take the next call that has not been cancelled, if Ray has room for one."""
-        most = _FEWEST_TASKS
-        if self._waiting:
-            most = max(most, ceil(_TASKS_A_CPU * (self._cluster_cpus() or 0) / self._cpus_a_task))
+        most = self._most_sent() if self._waiting else 0
         with self._lock:
             while self._waiting and len(self._sent) < most:
                 call = self._waiting.popleft()
@@ -101,6 +106,13 @@ class RayExecutor(Executor):
                     self._sent.add(call.future)
                     return call
         return None
+
+    def _most_sent(self) -> int:
+        try:
+            cpus = self._cluster_cpus() or 0
+        except RayError:  # sending will then fail too, and that error reaches the caller
+            cpus = 0
+        return max(ceil(_TASKS_A_CPU * cpus / self._cpus_a_task), _FEWEST_TASKS)
 
     def _finish_on_a_thread(self, future: Future[Any], outcome: Future[Any]) -> None:
         """Ray calls this on the thread that serves its connections, which must not wait for them."""
@@ -138,10 +150,6 @@ def manifest_executor(read_options: Mapping[str, Any]) -> ForLargeScans | None:
 
 def _run(function: Callable[[], T]) -> T:
     return function()
-
-
-def _wait_for(futures: list[Future[Any]]) -> None:
-    wait([future for future in futures if not future.cancelled()])
 
 
 def _as_raised(error: BaseException) -> BaseException:

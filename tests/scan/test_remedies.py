@@ -127,6 +127,20 @@ def test_files_that_overlap_in_the_sort_order(create, follow):
     assert remedies(writer.table, "id >= 100 and id < 110") == []
 
 
+def test_sorting_by_the_remedy_makes_the_filter_prune(create, follow):
+    rng = random.Random(0)
+    writer = create(schema_of(id="long", noise="binary"), properties={"write.target-file-size-bytes": str(MIB // 4)})
+    for start in range(12):
+        writer.append({"id": range(start, 24_000, 12), "noise": [rng.randbytes(128) for _ in range(2000)]})
+    [unsorted] = remedies(writer.table, "id = 5000")
+    assert "make that its sort order" in unsorted
+    [overlapping] = remedies(sorted_by(writer, "id").table, "id = 5000")
+    follow(writer.table, overlapping)
+    report = plan_scan(writer.table.refresh().scan("id = 5000")).report
+    assert report.result_data_files == 1
+    assert report.total_data_files >= 10
+
+
 def test_files_of_different_partitions_or_with_one_shared_value_do_not_overlap(create):
     writer = sorted_by(create(schema_of(id="long", day="int"), partition_by=["day"]), "id")
     writer.append(*({"id": ids, "day": [day] * 2} for day in range(10) for ids in ([0, 5], [5, 9], [20, 30])))
