@@ -6,7 +6,6 @@ into chunks that should hold the same rows. A bad cut costs time and nothing els
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
 from itertools import chain
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -17,7 +16,6 @@ import pyarrow.compute as pc
 from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.changes.comparison import Equality
 from pyiceberg_planutil.core.files import Ints
-from pyiceberg_planutil.io.threads import map_in_order
 from pyiceberg_planutil.reader.batches import BATCH_ROWS, joined
 
 F = TypeVar("F")
@@ -47,11 +45,25 @@ class _Samples(NamedTuple):
 
 
 class RemovedFiles(Generic[F]):
-    """Files that wait to be read until their rows are seen. `read` gives the rows of some of them, in order."""
+    """Files that wait to be read until their rows are seen.
 
-    def __init__(self, files: Sequence[F], read: Callable[[Sequence[F]], Batches], equality: Equality) -> None:
+    Args:
+        files: Anything that stands for them.
+        read: Gives the rows of some of them, in order.
+        first_batches: Gives each one's first batch, or None if it has no rows.
+        equality: What compares rows.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[F],
+        read: Callable[[Sequence[F]], Batches],
+        first_batches: Callable[[Sequence[F]], Iterable[pa.RecordBatch | None]],
+        equality: Equality,
+    ) -> None:
         self._files = files
         self._read = read
+        self._first_batches = first_batches
         self._equality = equality
         self._is_unread = np.ones(len(files), np.bool_)
 
@@ -59,7 +71,8 @@ class RemovedFiles(Generic[F]):
         """Read the unread files that begin in `rows`, if any do. Return with them the row at which the first begins."""
         if not self._is_unread.any():
             return None
-        samples = _Samples(*(column[self._is_unread[self._samples.files]] for column in self._samples))
+        sampled_files = self._samples.files
+        samples = _Samples(*(column[self._is_unread[sampled_files]] for column in self._samples))
         candidates, _ = _find(self._equality.hashes(rows).view(np.int64), samples.quick_hashes)
         full_hashes = self._equality.hashes(rows.take(candidates), seed=1).view(np.int64)
         found, sample_numbers = _find(full_hashes, samples.full_hashes)
@@ -78,13 +91,12 @@ class RemovedFiles(Generic[F]):
 
     @cached_property
     def _samples(self) -> _Samples:
-        of_files = map_in_order(self._sample, range(len(self._files)), pa.cpu_count())
+        of_files = [self._sample(*numbered) for numbered in enumerate(self._first_batches(self._files))]
         return _Samples(*map(np.concatenate, zip(*of_files, strict=True)))
 
-    def _sample(self, number: int) -> _Samples:
-        with closing(self._read([self._files[number]])) as batches:
-            first = next(batches, None)
-        if not first:
+    def _sample(self, number: int, first: pa.RecordBatch | None) -> _Samples:
+        if first is None:
+            self._is_unread[number] = False  # All of it has been read.
             return _Samples(*np.empty((4, 0), np.int64))
         places = _spread(0, len(first), _SAMPLES_OF_A_FILE)
         quick, full = (self._equality.hashes(first.take(places), seed).view(np.int64) for seed in (0, 1))

@@ -52,6 +52,8 @@ def changed_files(
 
 
 class _Lifetime(NamedTuple):
+    """One file of `Lifetimes`."""
+
     file: DataFile
     added: int
     removed: int
@@ -64,12 +66,12 @@ class _Deletes:
         # In one index, a vector would hide its file's position deletes also from the commits before it.
         vectors = [files.filter(_is_vector(files.entries)) for files in deletes]
         others = [files.filter(pc.invert(_is_vector(files.entries))) for files in deletes]
-        self._indexes = [_Index(table, vectors), _Index(table, others)]
-        self.key_ids = self._indexes[1].index.key_ids
+        self._vectors, self._others = _Index(table, vectors), _Index(table, others)
+        self.key_ids = self._others.index.key_ids
 
     def of_each(self, data: Entries) -> Iterator[list[_Lifetime]]:
         """Yield for each data file the delete files that apply to it while both are in the table."""
-        for vectors, others in zip(*(index.of_each(data) for index in self._indexes), strict=True):
+        for vectors, others in zip(self._vectors.of_each(data), self._others.of_each(data), strict=True):
             yield vectors + others
 
 

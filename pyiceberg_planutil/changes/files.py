@@ -122,7 +122,10 @@ def plan_with_comparisons(
     plan: Callable[[Sequence[Files]], Tasks],
 ) -> Tasks:
     """Plan files, of which those of each group must stay whole and together. `plan` sees a group as one file."""
-    members, sizes = as_files([one for group in groups for one in group]), np.array(list(map(len, groups)))
+    if not groups:
+        return plan(loose)
+    members = as_files([one for group in groups for one in group])
+    sizes = np.array([len(group) for group in groups])
     starts, first_members = members.first_bytes, firsts_of(sizes)
     lengths = np.maximum(members.sizes - starts, 0)
     whole = weigh(members, Splits(np.arange(len(members)), starts, lengths, lengths), open_file_cost)

@@ -131,10 +131,7 @@ def plan_commits(
         groups += compared
     if alone:
         loose.append(as_files(alone))
-    open_file_cost = planner.settings.rules.open_file_cost
-    tasks = (
-        plan_with_comparisons(loose, groups, open_file_cost, planner.tasks_of) if groups else planner.tasks_of(loose)
-    )
+    tasks = plan_with_comparisons(loose, groups, planner.settings.rules.open_file_cost, planner.tasks_of)
     return planner.plan_of(tasks, counts, snapshot_id, started)
 
 

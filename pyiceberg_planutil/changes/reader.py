@@ -20,6 +20,7 @@ from pyiceberg_planutil.changes.tasks import DELETE
 from pyiceberg_planutil.core.files import v3_field
 from pyiceberg_planutil.core.tasks import FileSplit
 from pyiceberg_planutil.io.faults import naming_file
+from pyiceberg_planutil.io.storage import threads_for
 from pyiceberg_planutil.io.threads import Job, Pace, Unforgetting, in_order
 from pyiceberg_planutil.reader.batches import BATCH_ROWS
 from pyiceberg_planutil.reader.formats.base import arrow_layout
@@ -122,8 +123,18 @@ class _Comparer:
         order_matters = len(removed) > 1 and sum(task_of(split).file.record_count for split in removed) > BATCH_ROWS
         if order_matters:
             deleted = [split for split in deleted if not task_of(split).is_whole_file]
-        waiting = RemovedFiles(removed if order_matters else [], self._read, equality)
+        waiting = RemovedFiles(removed if order_matters else [], self._read, self._first_batches, equality)
         return aligned(self._read(deleted), waiting, self._read(inserted), equality)
 
     def _read(self, splits: Sequence[FileSplit]) -> Batches:
         return scheduled(partial(read_changes, self._files, self._whole_rows), splits, None, _READ_AHEAD_OF_A_SIDE)
+
+    def _first_batches(self, splits: Sequence[FileSplit]) -> Iterator[pa.RecordBatch | None]:
+        def first_batch(split: FileSplit) -> Iterator[pa.RecordBatch | None]:
+            with closing(read_changes(self._files, self._whole_rows, [split])) as batches:
+                first = next(filter(len, batches), None)
+            yield first
+
+        threads = threads_for(splits[0].path)
+        pace = Pace(pa.cpu_count(), cheap_jobs=threads, cheap_threads=threads, budget=_SMALL_COMPARISON)
+        return in_order((Job(first_batch(split), cost=split.length) for split in splits), pace)

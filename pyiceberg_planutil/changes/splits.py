@@ -1,7 +1,7 @@
 """Reading the rows of one data file that one commit inserted or deleted."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +38,9 @@ def may_have_rows(split: FileSplit) -> bool:
     return known is None or task.change.ordinal in known
 
 
-def read_changes(files: TableFiles, selection: Selection, splits: Sequence[FileSplit]) -> Iterator[pa.RecordBatch]:
+def read_changes(
+    files: TableFiles, selection: Selection, splits: Sequence[FileSplit]
+) -> Generator[pa.RecordBatch, None, None]:
     """Yield the splits' changed rows, with the change columns. Carry-overs are among them."""
     yield from read_splits(files, selection, list(filter(may_have_rows, splits)), read=_ChangeRead)
 

@@ -34,7 +34,8 @@ def changes_of(deleted, inserted, removed=(), equality=Equality()):  # noqa: B00
     def read(files):
         return (batch for file in files for batch in file)
 
-    chunks = aligned(read([deleted]), RemovedFiles(removed, read, equality), read([inserted]), equality)
+    waiting = RemovedFiles(removed, read, lambda files: [file[0] for file in files], equality)
+    chunks = aligned(read([deleted]), waiting, read([inserted]), equality)
     return without_carry_overs(chunks, equality)
 
 
@@ -148,3 +149,5 @@ def test_files_that_a_writer_joins_in_any_order_need_no_temporary_file(create, m
     monkeypatch.setattr(counting, "MEMORY_BYTES", 100 * (expected + 10_000))
     monkeypatch.setattr(counting, "TemporaryFile", None)
     assert len(last_commit(writer).to_arrow()) == expected
+    if key == "number" and edit != "insert":  # A filter leaves most files with no rows.
+        assert last_commit(writer, row_filter="id IN (100, 101)").to_arrow()["id"].to_pylist() == [100]
