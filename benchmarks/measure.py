@@ -28,7 +28,7 @@ def main(case_name: str, side_name: str, server: str | None) -> None:
 
             properties = s3.s3_properties(server or stack.enter_context(s3.serving(case.table)))
         stack.enter_context(getattr(module, "session", nullcontext)())
-        if side.module not in ("java", "balance") and case.work != "cold_start":
+        if side.module not in ("java", "spark", "balance") and case.work != "cold_start":
             # Lazy imports and thread pools are not to be timed. This is another table, so caches stay cold.
             work(Job(tables.location("warm-up"), {"where": "id >= 1", **side.options}))
         job = Job(tables.location(case.table), {**case.options, **side.options}, properties)
