@@ -13,8 +13,8 @@ from pyiceberg.table.snapshots import Snapshot
 from pyiceberg_planutil.changes.files import ChangedFile
 from pyiceberg_planutil.changes.lifetimes import BEFORE, NEVER, CommitRun, Lifetimes
 from pyiceberg_planutil.changes.tasks import DELETE, INSERT, Change, ChangeScanTask, DeleteHistory
+from pyiceberg_planutil.manifests.decoding import FORMATS
 from pyiceberg_planutil.manifests.deletes import DeleteIndex
-from pyiceberg_planutil.manifests.entries import FORMATS
 from pyiceberg_planutil.manifests.finding import FileFinder
 from pyiceberg_planutil.manifests.records import Entries
 from pyiceberg_planutil.manifests.table import TableView

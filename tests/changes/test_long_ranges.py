@@ -2,7 +2,7 @@
 
 import pickle
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -66,6 +66,31 @@ def test_files_come_and_go_and_come_back(writer):
     writer.delete(keys)
     writer.commit("overwrite", [positions], [three, keys])
     writer.delete(two)
+    assert listed(plan_changes(writer.table).to_arrow(), "text") == scanned_changes(writer.table)
+
+
+@pytest.mark.parametrize(("version", "partition_by"), [(2, ["part"]), (3, []), (3, ["part"])])
+def test_a_random_history(create, version, partition_by):
+    rng, positions = random.Random(version), defaultdict(set)
+    writer = create(schema_of(id="long", part="int", text="string"), version=version, partition_by=partition_by)
+    for number in range(14):
+        live, added, removed = writer.live_files(), [], []
+        data = [file for file in live if not file.content]
+        if not data or rng.random() < 0.6:
+            texts = [f"{number} {row}" for row in range(5)]
+            added.append(writer.data_file({"id": rng.sample(range(12), 5), "part": [number % 2] * 5, "text": texts}))
+        if data and rng.random() < 0.5:
+            added.append(writer.equality_deletes({"id": rng.sample(range(12), 2)}, like=rng.choice([None, *data])))
+        if data and rng.random() < 0.4:
+            file = rng.choice(data)
+            positions[file.file_path].add(rng.randrange(5))
+            hit = {file: sorted(positions[file.file_path])}
+            added += writer.deletion_vectors(hit) if version == 3 else [writer.position_deletes(hit)]
+            removed += [vector for vector in live if vector.referenced_data_file == file.file_path]
+        if data and rng.random() < 0.3:
+            removed.append(rng.choice([file for file in live if file.file_format != "PUFFIN"]))
+        is_append = not removed and not any(file.content for file in added)
+        writer.commit("append" if is_append else "overwrite", added, removed)
     assert listed(plan_changes(writer.table).to_arrow(), "text") == scanned_changes(writer.table)
 
 
