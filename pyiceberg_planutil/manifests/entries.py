@@ -10,20 +10,10 @@ from pyiceberg_planutil.io.cache import Cache
 from pyiceberg_planutil.io.faults import naming_file
 from pyiceberg_planutil.io.storage import read_whole, threads_for
 from pyiceberg_planutil.io.threads import map_in_order
-from pyiceberg_planutil.manifests.decoding import DELETE_FILE_PATH_ID, FORMATS, Decoded, EntryProjection, decode_entries
+from pyiceberg_planutil.manifests.decoding import Decoded, EntryProjection, decode_entries
 from pyiceberg_planutil.manifests.flat import AvroFile, decode_by_schema
 from pyiceberg_planutil.manifests.lists import Manifest
 from pyiceberg_planutil.manifests.table import TableView
-
-__all__ = [
-    "DELETE_FILE_PATH_ID",
-    "FORMATS",
-    "SCAN_CACHE",
-    "STREAM_CACHE",
-    "EntryCache",
-    "EntryProjection",
-    "read_entries",
-]
 
 EntryCache: TypeAlias = Cache[Decoded]
 
