@@ -15,6 +15,7 @@ Json = dict[str, Any]
 
 _PLAIN_FIELDS = (
     "spec_id",
+    "first_row_id",
     "file_path",
     "file_size_in_bytes",
     "record_count",
