@@ -7,6 +7,7 @@ import pytest
 from pyiceberg.expressions import GreaterThan
 
 from pyiceberg_planutil import PlanUtilError, plan_scan
+from pyiceberg_planutil.core.files import v3_field
 from testbed.rest import RestServer
 from testbed.tables import Layout, schema_of
 from tests.support.reading import FINE, column, ids, numbered, read_tasks, rows
@@ -131,3 +132,18 @@ def test_record_counts_that_the_snapshots_total_contradicts(server, writer):
     table = load(server, writer)
     table.current_snapshot().summary["total-records"] = "3"
     assert ids(table.scan()) == [0, 1, 2]
+
+
+def test_a_servers_plan_has_the_row_ids_weights_and_keys_of_the_clients(server, create):
+    writer = create(schema_of(id="long", text="string"), partition_by=["id"], version=3)
+    writer.append({"id": [1, 1, 2], "text": ["a", "b", "c"]})
+    writer.append({"id": [2, 3], "text": ["d", "e"]})
+
+    def planned(table):
+        plan = plan_scan(table.scan(selected_fields=("text",)), group_by="id", weigh="projected", open_file_cost=0)
+        splits = ((task.grouping_key, split) for task in plan.tasks for split in task.splits)
+        return sorted((v3_field(split.task.file, "first_row_id"), key, split.weight) for key, split in splits)
+
+    on_server = planned(load(server, writer))
+    assert [(row_id, key) for row_id, key, _ in on_server] == [(0, (1,)), (2, (2,)), (3, (2,)), (4, (3,))]
+    assert on_server == planned(writer.table)
