@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from testbed.tables import FORMATS, TableWriter, schema_of, sqlite_catalog
+from tests.support.writing import some_batches
 
 
 @pytest.fixture
@@ -30,3 +31,9 @@ def writer(create):
 def file_format(request):
     """Runs the test for Parquet, ORC and Avro."""
     return request.param
+
+
+@pytest.fixture
+def made_up(catalog):
+    """An iterator of micro-batches, for tests that make up their rows."""
+    return some_batches(catalog)

@@ -246,7 +246,8 @@ class EvolvingTable(RuleBasedStateMachine):
     @rule(rng=RANDOM, again=st.booleans())
     def drop(self, rng, again):
         path, field = self.member(rng)
-        sources = {partition.source_id for spec in self.table.specs().values() for partition in spec.fields}
+        layouts = [*self.table.specs().values(), *self.table.sort_orders().values()]
+        sources = {used.source_id for layout in layouts for used in layout.fields}
         if self.siblings(path) and sources.isdisjoint(Schema(field).field_ids):
             self.alter("delete_column", path)
             if again:
@@ -265,9 +266,11 @@ class EvolvingTable(RuleBasedStateMachine):
             if str(field.transform) != "void":
                 self.table.update_spec().remove_field(field.name).commit()
         name, field = rng.choice(list(plain_columns(self.schema).items()))
-        transform = rng.choice(TRANSFORMS.get(str(field.field_type), ["identity", "bucket[2]", "truncate[2]"]))
-        self.table.update_spec().add_field(name, transform, f"p{next(self.numbers)}").commit()
+        self.table.update_spec().add_field(name, self.transform_for(rng, field), f"p{next(self.numbers)}").commit()
         self.append(rng)
+
+    def transform_for(self, rng, field):
+        return rng.choice(TRANSFORMS.get(str(field.field_type), ["identity", "bucket[2]", "truncate[2]"]))
 
     @rule()
     def expire(self):

@@ -1,0 +1,53 @@
+"""What the tests of the writers share."""
+
+import itertools
+import json
+
+from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, plan_scan
+from testbed.lying import LyingCatalog
+from testbed.manifests import ContentFile, live_entries, read_manifest_list
+from testbed.tables import TableWriter, schema_of
+from tests.support.compaction import local
+
+NO_WAIT = {"commit.retry.min-wait-ms": "0", "commit.retry.max-wait-ms": "0"}
+
+
+def some_batches(catalog, count=20):
+    """Give the batches of a stream, for tests that make up their rows."""
+    source = TableWriter.create(catalog, schema_of(id="long"))
+    source.append(*(ContentFile(f"file:///unread/{number}.parquet", 1, 100) for number in range(count)))
+    return MicroBatchPlanner(source.table).batches(ReadLimit(max_files=1))
+
+
+def served(writer, **lies):
+    """Give the writer's table through a catalog that takes format v3, and may lie."""
+    return LyingCatalog(writer.table.catalog, **lies).table(writer.table.name())
+
+
+def read(table, *columns, where="true"):
+    """Give the current rows as tuples, in order."""
+    rows = plan_scan(table.refresh().scan(where, columns or ("*",))).to_arrow()
+    rows = rows.select(columns) if columns else rows
+    return sorted((tuple(row.values()) for row in rows.to_pylist()), key=repr)
+
+
+def named_files(table):
+    """Give every file that one of the table's snapshots names, and so needs."""
+    lists = [read_manifest_list(table, snapshot) for snapshot in table.snapshots()]
+    manifests = {manifest["manifest_path"]: manifest for listed in lists for manifest in listed}
+    files = (entry.file.file_path for manifest in manifests.values() for entry in live_entries(table, manifest))
+    return set(map(local, [*(snapshot.manifest_list for snapshot in table.snapshots()), *manifests, *files]))
+
+
+def at_call(number, action):
+    """Give a `meanwhile` that acts before one call to the catalog. A sink loads first, and commits second."""
+    calls = itertools.count(1)
+    return lambda: action() if next(calls) == number else None
+
+
+def edit_metadata(table, **fields):
+    """Change fields of the table's metadata file, as pyiceberg cannot."""
+    path = local(table.refresh().metadata_location)
+    changed = {name.replace("_", "-"): value for name, value in fields.items()}
+    path.write_text(json.dumps(json.loads(path.read_text()) | changed))
+    table.refresh()

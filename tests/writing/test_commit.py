@@ -1,0 +1,294 @@
+"""The one commit, through each operation: what each answer of a catalog leads to."""
+
+import json
+import logging
+import subprocess
+import sys
+import time
+
+import pyarrow as pa
+import pytest
+from botocore.exceptions import ClientError
+from pyiceberg.exceptions import ForbiddenError
+
+from pyiceberg_planutil import (
+    CommitConflictError,
+    CommitStateUnknownError,
+    MicroBatchPlanner,
+    PlanUtilError,
+    ReadLimit,
+    UnsupportedError,
+    append_once,
+    merge_once,
+    plan_changes,
+)
+from pyiceberg_planutil.compaction import plan_compaction
+from testbed.lying import COMMIT_LIES, LyingCatalog
+from testbed.manifests import read_manifest_list
+from testbed.rest import RestServer
+from testbed.tables import schema_of
+from tests.support.compaction import data_files, fill, ids, local, stored_files
+from tests.support.streaming import expire
+from tests.support.writing import NO_WAIT, at_call, edit_metadata, named_files, read, served
+
+OLD = list(range(8))
+
+
+def one(number):
+    return pa.table({"id": [number]})
+
+
+@pytest.fixture
+def writer(create):
+    writer = create(schema_of(id="long"), properties=NO_WAIT)
+    fill(writer, files=2)
+    return writer
+
+
+@pytest.fixture(params=["append", "merge", "compaction"])
+def prepare(request, made_up):
+    """Takes a table, and gives a function that commits to it, with the ids that the table then has."""
+
+    def prepare(table):
+        batch = next(made_up)
+        if request.param == "append":
+            return lambda: append_once(table, batch, one(8)), [*OLD, 8]
+        if request.param == "merge":
+            return lambda: merge_once(table, batch, pa.table({"id": [0, 8]}), "id"), [*OLD, 8]
+        return plan_compaction(table, rewrite_all=True).run, OLD
+
+    return prepare
+
+
+def is_whole(table):
+    return named_files(table.refresh()) <= stored_files(table)
+
+
+@pytest.mark.parametrize("lie", COMMIT_LIES)
+def test_after_any_lie_it_commits_once(writer, prepare, lie):
+    commit, expected = prepare(served(writer, commits=[lie], loads=["honest", "stale"]))
+    assert commit()
+    assert (ids(writer.table), len(writer.table.snapshots())) == (expected, 2)
+    assert is_whole(writer.table)
+
+
+@pytest.mark.parametrize("then", ["stale", "expired"])
+def test_a_commit_that_is_sent_twice_and_not_seen_again_keeps_its_files(writer, catalog, prepare, then):
+    def append_and_expire():
+        writer.table.refresh()
+        writer.append(one(9))
+        expire(writer, *writer.table.snapshots()[:-1], keep_links=False)
+
+    lies = {"loads": ["stale"] * 20} if then == "stale" else {"on_landing": append_and_expire}
+    commit, expected = prepare(served(writer, commits=["lands_and_conflicts"], **lies))
+    if then == "stale":
+        with pytest.raises(CommitConflictError):
+            commit()
+    else:
+        assert commit()
+    assert ids(writer.table) == expected + [9] * (then == "expired")
+    assert is_whole(writer.table)
+
+
+def test_a_commit_that_arrives_after_its_caller_gave_up_is_whole(writer, catalog, prepare):
+    lying = LyingCatalog(catalog, commits=["drops"] * 4 + ["lands_late"])
+    commit, expected = prepare(lying.table(writer.table.name()))
+    with pytest.raises(CommitStateUnknownError, match="safe to try again"):
+        commit()
+    lying.deliver()
+    commit()
+    assert (ids(writer.table), len(writer.table.snapshots())) == (expected, 2)
+
+
+@pytest.mark.parametrize("branch", ["main", "other"])
+def test_a_lost_race_leaves_no_file(writer, prepare, branch):
+    commit, expected = prepare(served(writer, meanwhile=at_call(2, lambda: writer.append(one(9), branch=branch))))
+    assert commit()
+    assert ids(writer.table) == expected + [9] * (branch == "main")
+    assert stored_files(writer.table) == named_files(writer.table)
+
+
+@pytest.fixture
+def server(catalog):
+    with RestServer(catalog, planning=None) as server:
+        yield server
+
+
+def answering(server, table, *statuses):
+    """Have the server answer the next commits with some HTTP statuses."""
+    statuses, commit_table = list(statuses), table.catalog.commit_table
+
+    def failing(*arguments):
+        server.failures, statuses[:] = statuses[:1], statuses[1:]
+        return commit_table(*arguments)
+
+    table.catalog.commit_table = failing
+
+
+def test_a_busy_catalog_is_tried_again(writer, server, prepare):
+    commit, expected = prepare(table := server.client().load_table(writer.table.name()))
+    answering(server, table, 503, 429, 408, 500)
+    assert commit()
+    assert ids(writer.table) == expected
+
+
+@pytest.mark.parametrize("status", [404, 422, 501])
+def test_a_refusal_is_called_one_and_the_work_can_be_committed_later(writer, server, prepare, status):
+    commit, expected = prepare(table := server.client().load_table(writer.table.name()))
+    answering(server, table, status)
+    with pytest.raises(Exception, match="The catalog refused the commit") as error:
+        commit()
+    assert not isinstance(error.value, CommitStateUnknownError)
+    assert commit()
+    assert ids(writer.table) == expected
+
+
+def test_glue_denies_access(writer, prepare):
+    denial = {"Error": {"Code": "AccessDeniedException"}, "ResponseMetadata": {"HTTPStatusCode": 400}}
+    commit, _ = prepare(served(writer, commits=[ClientError(denial, "UpdateTable")]))
+    with pytest.raises(PlanUtilError, match=r"refused the commit.*AccessDenied"):
+        commit()
+
+
+def test_a_second_run_rewrites_nothing_that_is_finished(writer):
+    plan = plan_compaction(served(writer, commits=[ForbiddenError("no")]), rewrite_all=True)
+    with pytest.raises(ForbiddenError):
+        plan.run()
+    for file in data_files(writer):
+        local(file.file_path).write_bytes(b"")
+    plan.run()
+    assert ids(writer.table) == OLD
+
+
+def test_the_groups_that_do_not_conflict_are_committed(create):
+    writer = create(schema_of(id="long"))
+    files = fill(writer, files=8)
+    plan = plan_compaction(served(writer), rewrite_all=True, max_file_group_size=1)
+    writer.delete(writer.position_deletes({files[3]: [0]}))
+
+    with pytest.raises(CommitConflictError, match=r"Cannot commit 1 of 8 groups.*The others are in snapshot"):
+        plan.run()
+
+    assert ids(writer.table) == [number for number in range(32) if number != 12]
+    assert writer.table.current_snapshot().summary["deleted-data-files"] == "7"
+    assert stored_files(writer.table) == named_files(writer.table)
+
+
+def test_the_branch_keeps_its_retention(writer, prepare):
+    head = writer.table.current_snapshot().snapshot_id
+    main = {"snapshot-id": head, "type": "branch", "min-snapshots-to-keep": 7, "max-snapshot-age-ms": 10**9}
+    edit_metadata(writer.table, refs={"main": main})
+    prepare(writer.table)[0]()
+    ref = writer.table.refresh().refs()["main"]
+    assert (ref.min_snapshots_to_keep, ref.max_snapshot_age_ms) == (7, 10**9)
+
+
+def test_times_run_forwards_after_a_writer_whose_clock_is_ahead(writer, prepare):
+    ahead = time.time_ns() // 10**6 + 300_000
+    writer.append(one(9), timestamp_ms=ahead)
+    prepare(writer.table)[0]()
+    metadata = writer.table.refresh().metadata
+    assert metadata.last_updated_ms >= metadata.snapshot_log[-1].timestamp_ms > ahead
+
+
+def test_a_commit_is_logged(writer, prepare, caplog):
+    caplog.set_level(logging.INFO, "pyiceberg_planutil")
+    prepare(served(writer, commits=["conflicts"]))[0]()
+    retry, commit = (record for record in caplog.records if record.name.endswith("commit"))
+    assert (retry.event, retry.attempt, commit.event, commit.attempts) == ("retry", 1, "commit", 2)
+    assert commit.snapshot_id == writer.table.refresh().current_snapshot().snapshot_id
+
+
+def test_format_v3_is_refused_where_pyiceberg_could_not_store_it(create, prepare):
+    writer = create(schema_of(id="long"), version=3)
+    fill(writer)
+    before = stored_files(writer.table)
+    with pytest.raises(UnsupportedError, match="needs a REST catalog"):
+        prepare(writer.table)[0]()
+    assert stored_files(writer.table) == before
+
+
+def test_row_ids_are_assigned_again_on_a_retry(create, made_up):
+    writer = create(schema_of(id="long"), version=3, properties=NO_WAIT)
+    table = served(writer, meanwhile=at_call(2, lambda: writer.append({"id": [0, 1]}, branch="other")))
+    append_once(table, next(made_up), pa.table({"id": [5, 6]}))
+    assert read(table, "id", "_row_id") == [(5, 2), (6, 3)]
+    assert table.metadata.next_row_id == 4
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_manifests_are_merged_and_every_reader_still_gets_each_commit(create, made_up, version):
+    writer = create(schema_of(id="long"), version=version, properties={"commit.manifest.min-count-to-merge": "4"})
+    table = served(writer)
+    for number in range(12):
+        append_once(table, next(made_up), one(number))
+
+    assert max(len(read_manifest_list(table, snapshot)) for snapshot in table.snapshots()) <= 4
+    assert sorted(table.scan().to_arrow()["id"].to_pylist()) == list(range(12))
+    changes = plan_changes(table).to_arrow().to_pylist()
+    assert sorted((row["id"], row["_change_ordinal"]) for row in changes) == [(n, n) for n in range(12)]
+    assert sum(batch.plan.count() for batch in MicroBatchPlanner(table, start="earliest").batches()) == 12
+    if version == 3:
+        lineage = read(table, "id", "_row_id", "_last_updated_sequence_number")
+        assert len({row_id for _, row_id, _ in lineage}) == 12
+        assert all(last_updated == number + 1 for number, _, last_updated in lineage)
+
+
+def test_merging_can_be_turned_off(create, made_up):
+    properties = {"commit.manifest.min-count-to-merge": "2", "commit.manifest-merge.enabled": "false"}
+    table = create(schema_of(id="long"), properties=properties).table
+    for number in range(5):
+        append_once(table, next(made_up), one(number))
+    assert len(read_manifest_list(table, table.current_snapshot())) == 5
+
+
+def test_partitions_are_summarised_up_to_the_tables_limit(create, made_up):
+    properties = {"write.summary.partition-limit": "2"}
+    table = create(schema_of(id="long"), partition_by=["id"], properties=properties).table
+    for rows in [1, 2], [1, 2, 3]:
+        append_once(table, next(made_up), pa.table({"id": rows}))
+    few, many = (snapshot.summary for snapshot in table.snapshots())
+    assert "added-records=1" in few["partitions.id=2"]
+    assert (many["partitions.id=2"], many["changed-partition-count"]) == (None, "3")
+
+
+def test_a_stream_goes_on_from_the_record_that_an_earlier_release_left(create):
+    source, sink = create(schema_of(id="long")), create(schema_of(id="long"))
+    fill(source, files=2)
+    first, second = MicroBatchPlanner(source.table).batches(ReadLimit(max_files=1))
+    ends = [[0, is_end, 1, first.end.snapshot_id, int(is_end), True] for is_end in (False, True)]
+    prefix = f"planutil.stream.{first.stream_id}"
+    record = {f"{prefix}.batch-ids": "0-0", f"{prefix}.offsets": json.dumps(ends)}
+    sink.table.transaction().set_properties(record).commit_transaction()
+
+    assert [append_once(sink.table, batch, batch.plan) for batch in (first, second)] == [False, True]
+    assert sink.table.properties[f"{prefix}.batch-ids"] == "0-1"
+
+
+AFTER_MAIN = """
+import sys, threading
+from pathlib import Path
+from pyiceberg_planutil.compaction import plan_compaction
+from testbed.tables import sqlite_catalog
+
+def compact():
+    threading.main_thread().join()
+    plan_compaction(table, rewrite_all=True, max_file_group_size=1).run()
+
+table = sqlite_catalog(Path(sys.argv[1])).load_table(sys.argv[2])
+threading.Thread(target=compact).start()
+"""
+
+
+def test_a_run_on_a_thread_that_outlives_the_main_one(writer, tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-c", AFTER_MAIN, tmp_path, ".".join(writer.table.name())], capture_output=True
+    )
+    assert done.stderr.decode() == ""
+    assert writer.table.refresh().current_snapshot().summary.operation.value == "replace"
+
+
+def test_an_error_in_progress_is_raised_as_it_is(writer):
+    with pytest.raises(ZeroDivisionError):
+        plan_compaction(writer.table, rewrite_all=True).run(progress=lambda _: 1 / 0)
+    assert stored_files(writer.table) == named_files(writer.table)
