@@ -17,7 +17,8 @@ lint: $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-conformance: $(VENV)/.has-conformance
+# It also needs a JDK, npm and PostgreSQL with its JDBC driver. On Debian, .ci/install gets them.
+conformance: $(VENV)/.has-conformance $(VENV)/node_modules/azurite
 	$(BIN)/pytest -q conformance
 
 package: $(BIN)/uv
@@ -29,6 +30,9 @@ bench: $(VENV)/.has-bench $(VENV)/newest-pyarrow
 # Daft caps the PyArrow of the environment. The benchmarks' other sides use this one.
 $(VENV)/newest-pyarrow: | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --no-deps --target $@ pyarrow
+
+$(VENV)/node_modules/azurite: | $(BIN)/uv
+	npm install --silent --no-audit --no-fund --prefix $(VENV) azurite@3
 
 # uv, because the pip that comes with older Pythons cannot resolve these extras.
 $(BIN)/uv:
