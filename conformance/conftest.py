@@ -1,21 +1,52 @@
 """The processes that the suite shares. Each test writes its own table."""
 
+import pyarrow as pa
 import pytest
 
 from conformance.java.session import start_oracle
+from pyiceberg_planutil import MicroBatchPlanner
+from testbed import catalogs
 from testbed.ray import local_ray
+from testbed.tables import sqlite_catalog
 
 
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
-    with start_oracle(tmp_path_factory.mktemp("warehouse")) as session:
+def warehouse(tmp_path_factory):
+    return tmp_path_factory.mktemp("warehouse")
+
+
+@pytest.fixture(scope="session")
+def spark(warehouse):
+    with start_oracle(warehouse) as session:
         yield session
+
+
+@pytest.fixture(scope="session")
+def rest(warehouse):
+    """Java's REST handlers, which serve the tables of Spark's own catalog under the same names."""
+    with catalogs.java_rest(warehouse) as catalog:
+        yield catalog
+
+
+@pytest.fixture(scope="session")
+def hive(tmp_path_factory):
+    with catalogs.hive(tmp_path_factory.mktemp("hive")) as catalog:
+        yield catalog
 
 
 @pytest.fixture(scope="session")
 def ray():
     with local_ray():
         yield
+
+
+@pytest.fixture(scope="session")
+def new_batch(tmp_path_factory):
+    """Each call gives the first batch of a new stream, so a sink has not seen it."""
+    rows = pa.table({"id": [1]})
+    source = sqlite_catalog(tmp_path_factory.mktemp("source")).create_table("db.source", rows.schema)
+    source.append(rows)
+    return lambda: next(MicroBatchPlanner(source).batches())
 
 
 def pytest_collection_modifyitems(items):

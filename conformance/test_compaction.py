@@ -11,14 +11,15 @@ from conformance.java.answers import to_arrow
 from conformance.java.catalog import HadoopCatalog
 from conformance.java.files import commit, data_files, delete_keys, equality_deletes
 from conformance.java.iterables import as_list
+from conformance.java.lineage import check_row_ids, lineage
 from conformance.java.streams import SparkStream
-from conformance.java.table import SparkTable
+from conformance.java.table import LARGE_ROW_GROUPS, SparkTable
 from conformance.rows import difference, rows_of
 from conformance.tables import RECIPES
 from pyiceberg_planutil import CommitConflictError, PlanUtilError, plan_scan
 from pyiceberg_planutil.compaction import plan_compaction
 
-BEYOND_SPARK = ("types_beyond_spark", "partitions_beyond_spark")
+BEYOND_SPARK = ("types_beyond_spark", "partitions_beyond_spark", "defaults_beyond_spark", "nanoseconds", "unknown_type")
 # Java cannot read these right until they are compacted. Their rows are checked by test_tables.py.
 BEYOND_JAVA = ("equality_key_evolution", "odd_split_offsets")
 # Spark cannot write position deletes once the source of an old partition field is dropped.
@@ -34,7 +35,7 @@ def rows(table):
     return rows_of([table.read().expected])
 
 
-@pytest.fixture(params=[recipe for recipe in RECIPES if recipe.version < 3], ids=lambda recipe: recipe.name)
+@pytest.fixture(params=RECIPES, ids=lambda recipe: recipe.name)
 def recipe(request, spark):
     """A recipe whose table is written: by test_tables.py, if that has run."""
     if not spark.catalog.tableExists((table := request.param.table(spark)).name):
@@ -42,32 +43,40 @@ def recipe(request, spark):
     return request.param
 
 
-def test_java_reads_the_same_rows_and_goes_on(spark, recipe):
+def test_java_reads_the_same_rows_and_goes_on(spark, rest, recipe):
     table, kind = recipe.table(spark), recipe.steps.__name__
-    if refusal := REFUSALS.get(recipe.name) or (loaded(table).format_version == 3 and "format version 3"):
+    has_lineage, generic = loaded(table).format_version == 3, kind in BEYOND_SPARK
+    ours = rest.load_table(table.name) if has_lineage else loaded(table)
+    if refusal := REFUSALS.get(recipe.name):
         with pytest.raises(PlanUtilError, match=refusal):
-            plan_compaction(loaded(table), rewrite_all=True).run()
+            plan_compaction(ours, rewrite_all=True).run()
         return
 
     def read():
-        return rows_of([(table.read_generic() if kind in BEYOND_SPARK else table.read()).expected])
+        return rows_of([(table.read_generic() if generic else table.read()).expected])
 
-    before = rows_of([plan_scan(loaded(table).scan()).to_arrow()]) if kind in BEYOND_JAVA else read()
+    before = rows_of([plan_scan(ours.scan()).to_arrow()]) if kind in BEYOND_JAVA else read()
+    lineage_before = lineage(table, generic) if has_lineage else None
 
-    snapshot = plan_compaction(loaded(table), rewrite_all=True).run()
+    snapshot = plan_compaction(ours, rewrite_all=True).run()
 
     assert not difference(read(), before)
     assert snapshot is None or snapshot.summary["total-delete-files"] == "0"
+    assert not any(task.deletes() for task in as_list(table.java.newScan().planFiles()))
+    if has_lineage:
+        assert lineage(table, generic) == lineage_before
     if recipe.file_format == "parquet" and before:
         check_going_on(table, kind, before, read)
+        if has_lineage:
+            check_row_ids(table, lineage(table, generic))
 
 
 def check_going_on(table, kind, before, read):
     """Append a row, delete one, and expire all that came before."""
     ids = sorted({dict(row)["id"] for row in before})
     if kind in BEYOND_SPARK:
-        commit(table, data_files(table, [{"id": -1}]))
-        delete_keys(table, ["id"], {"id": -1})
+        commit(table, data_files(table, [{"id": -1, "token": bytes(16)}]))  # one table requires a token
+        delete_keys(table, ["id"], {"id": -1, "token": bytes(16)})
     else:
         table.spark.sql(f"INSERT INTO {table.name} SELECT * FROM {table.name} WHERE id = {ids[0]}")
         if table.version == 1 or kind in COPY_ON_WRITE:
@@ -135,7 +144,7 @@ def test_partitions_and_metrics_are_javas(spark):
     )
     fields = "truncate(10, n)", "bucket(3, amount)", "bucket(2, text)", "hours(moment)", "months(s.day)"
     table.alter(*(f"ADD PARTITION FIELD {field} AS p{number}" for number, field in enumerate(fields)))
-    table.set({"write.parquet.row-group-size-bytes": 10**6})
+    table.set(LARGE_ROW_GROUPS)
 
     def files():
         columns = (
@@ -202,6 +211,58 @@ def test_spark_commits_first(spark, race):
 
     assert not difference(rows(table), expected)
     assert Path(results[0].files[0].file_path).exists() != bool(conflict)
+
+
+def merge_manifests(table):
+    table.set({"commit.manifest.min-count-to-merge": 2})
+    table.insert(range(100, 110), "0")
+
+
+V3_RACES = {name: RACES[name] for name in ("append", "equality_delete", "position_delete", "update")} | {
+    "merged_manifests": (merge_manifests, None),
+    # In Iceberg 1.10, Spark's procedure forgets the files' first row ids, so that every row gets a new id.
+    "renumbered_rows": (lambda t: t.call("rewrite_manifests"), "row ids"),
+}
+
+
+@pytest.mark.parametrize("race", V3_RACES)
+def test_spark_commits_first_in_format_v3(spark, rest, race):
+    table, (change, conflict) = small_files(spark, f"{race}_v3", version=3), V3_RACES[race]
+    table.delete("id = 1")
+    plan = plan_compaction(rest.load_table(table.name), rewrite_all=True)
+    results = [plan.rewriter.rewrite(group) for group in plan.groups]
+    change(table)
+    expected = lineage(table)
+
+    with pytest.raises(CommitConflictError, match=conflict) if conflict else nullcontext():
+        plan.commit(results)
+
+    assert lineage(table) == expected
+
+
+def test_a_vector_outlives_another_in_its_puffin_file(spark, rest):
+    table = small_files(spark, "shared_puffin", version=3)
+    table.delete("id IN (1, 21)")
+    assert spark.sql(f"SELECT count(DISTINCT file_path), count(*) FROM {table.name}.delete_files").first() == (1, 2)
+    expected = lineage(table)
+
+    plan_compaction(rest.load_table(table.name), row_filter="id < 20", rewrite_all=True).run()
+
+    assert spark.table(f"{table.name}.delete_files").count() == 1
+    assert lineage(table) == expected
+
+
+def test_the_first_commit_after_an_upgrade_gives_every_row_an_id(spark, rest):
+    table = small_files(spark, "upgraded")
+    table.delete("id IN (1, 21)")
+    table.set({"format-version": 3})
+    expected = rows(table)
+
+    plan_compaction(rest.load_table(table.name), row_filter="id < 20", rewrite_all=True).run()
+
+    assert rows(table) == expected
+    table.insert(range(40, 60), "0")
+    check_row_ids(table, lineage(table))
 
 
 def test_java_sees_that_the_files_of_its_own_change_are_gone(spark):

@@ -8,21 +8,14 @@ import pytest
 from thrift.transport.TSocket import TSocket
 
 from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, append_once, plan_scan
-from testbed.catalogs import hive
 from tests.support.streaming import drain, ids
 
 SCHEMA = pa.schema({"id": pa.int64()})
 
 
-@pytest.fixture(scope="module")
-def catalog(tmp_path_factory):
-    with hive(tmp_path_factory.mktemp("hive")) as started:
-        yield started
-
-
 @pytest.fixture
-def create(catalog):
-    return lambda: catalog.create_table(f"db.t{uuid4().hex}", SCHEMA)
+def create(hive):
+    return lambda: hive.create_table(f"db.t{uuid4().hex}", SCHEMA)
 
 
 def test_prefetch_beside_a_sink_and_the_callers_own_calls(create):

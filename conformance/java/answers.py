@@ -27,7 +27,10 @@ def spark_rows(spark: SparkSession, table: str, read: Read) -> pa.Table:
 
 def generic_rows(iceberg: JavaPackage, java: JavaObject, read: Read, path: Path) -> pa.Table:
     """Read the head with `IcebergGenerics`, which has the types that Spark lacks, into a plain Parquet file."""
-    schema = java.schema().select(list(read.columns))
+    metadata = iceberg.MetadataColumns
+    extra = [metadata.metadataColumn(java, name) for name in read.columns if metadata.isMetadataColumn(name)]
+    fields = [*as_list(java.schema().select(list(read.columns)).columns()), *extra]
+    schema = iceberg.types.Types.StructType.of(fields).asSchema()
     where = parse(read.where) if isinstance(read.where, str) else read.where
     expression = iceberg.expressions.ExpressionParser.fromJson(where.model_dump_json(), java.schema())
     records = iceberg.data.IcebergGenerics.read(java).project(schema).where(expression).build()

@@ -21,6 +21,7 @@ _SMALL_PIECES = {
     "write.orc.vectorized.batch-size": 25,
     "orc.stripe.row.count": 25,
 }
+LARGE_ROW_GROUPS = {"write.parquet.row-group-size-bytes": 10**6}
 
 
 @dataclass
@@ -87,7 +88,8 @@ class SparkTable:
         self.spark.sql(f"UPDATE {self.name} SET {assignment} WHERE {where}")
 
     def call(self, procedure: str, *arguments: str) -> None:
-        self.spark.sql(f"CALL system.{procedure}({', '.join([f'table => {self.name!r}', *arguments])})")
+        system = ".".join([*self.name.split(".")[:-2], "system"])  # of the table's own catalog
+        self.spark.sql(f"CALL {system}.{procedure}({', '.join([f'table => {self.name!r}', *arguments])})")
 
     def read(self, *question: Any, sql: str | None = None, **named: Any) -> Case:
         """Put a `Read` to Spark. `sql` is its filter in Spark's words, where those are not pyiceberg's."""

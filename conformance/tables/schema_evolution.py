@@ -5,7 +5,7 @@ from conformance.java.table import SparkTable
 from conformance.recipes import Cases, recipe
 
 # Iceberg's name for a type, and a default in its JSON form.
-_DEFAULTS = {
+DEFAULTS = {
     "boolean": "true",
     "int": "7",
     "long": "-9000000000",
@@ -74,13 +74,13 @@ def defaults(t: SparkTable) -> Cases:
     nested = "IF(id % 4 = 0, NULL, struct(id{0})), array(struct(id{0}))"
     t.insert(range(100), nested.format(""))
     update = t.java.updateSchema()
-    for type_name, default in _DEFAULTS.items():
-        update.addColumn(None, f"a_{type_name.partition('(')[0]}", *_typed_default(t, type_name, default))
+    for type_name, default in DEFAULTS.items():
+        update.addColumn(None, f"a_{type_name.partition('(')[0]}", *typed_default(t, type_name, default))
     for parent in "s", "l":
-        update.addColumn(parent, "b", *_typed_default(t, "string", '"nested"'))
+        update.addColumn(parent, "b", *typed_default(t, "string", '"nested"'))
     update.commit()
-    t.java.updateSchema().updateColumnDefault("a_int", _typed_default(t, "int", "8")[-1]).commit()
-    t.insert(range(100, 150), nested.format(", NULL") + ", NULL" * len(_DEFAULTS))
+    t.java.updateSchema().updateColumnDefault("a_int", typed_default(t, "int", "8")[-1]).commit()
+    t.insert(range(100, 150), nested.format(", NULL") + ", NULL" * len(DEFAULTS))
     yield t.read()
     yield t.read("a_int = 7", ("id",))
     yield t.read("a_string IS NULL", ("id", "a_int"))
@@ -93,13 +93,13 @@ def defaults_beyond_spark(t: SparkTable) -> Cases:
     t.create("n int")
     t.insert(range(60), "id")
     update = t.java.updateSchema()
-    update.addRequiredColumn(None, "token", *_typed_default(t, "uuid", '"f79c3e09-677c-4bbd-a479-3f349cb785e7"'))
-    update.addColumn(None, "code", *_typed_default(t, "fixed[2]", '"00FF"'))
-    update.addColumn(None, "clock", *_typed_default(t, "time", '"22:31:08.000001"')).commit()
+    update.addRequiredColumn(None, "token", *typed_default(t, "uuid", '"f79c3e09-677c-4bbd-a479-3f349cb785e7"'))
+    update.addColumn(None, "code", *typed_default(t, "fixed[2]", '"00FF"'))
+    update.addColumn(None, "clock", *typed_default(t, "time", '"22:31:08.000001"')).commit()
     yield t.read_generic()
 
 
-def _typed_default(t: SparkTable, type_name: str, default: str) -> tuple[object, None, object]:
+def typed_default(t: SparkTable, type_name: str, default: str) -> tuple[object, None, object]:
     """Give the type, comment and default that `addColumn` takes."""
     kind = t.iceberg.types.Types.fromPrimitiveString(type_name)
     value = t.iceberg.SingleValueParser.fromJson(kind, default)
