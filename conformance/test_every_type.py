@@ -10,7 +10,7 @@ from conformance.java.iterables import as_list
 from conformance.java.table import SparkTable
 from conformance.rows import difference, rows_of
 from conformance.values import COLUMNS, ROWS, as_arrow, create_with_every_type, seeded_rows
-from pyiceberg_planutil import FileWriter, append_once
+from pyiceberg_planutil import FileWriter, append_once, merge_once
 from pyiceberg_planutil.compaction import plan_compaction
 
 SEEDED = seeded_rows(seed=1)
@@ -27,13 +27,15 @@ TRANSFORMS = {
     "day": dict.fromkeys(["day", *TIMESTAMPS], ()),
     "hour": dict.fromkeys(TIMESTAMPS, ()),
 }
+# Java 1.10's generic reader cannot take the others from an identity partition.
+READABLE_FROM_PARTITIONS = [name for name in COLUMNS if name not in ("wall_ns", "moment_ns", "code")]
 
 
 def term(table, transform, name):
     return getattr(table.iceberg.expressions.Expressions, transform)(name, *TRANSFORMS[transform][name])
 
 
-def check_rows(table, columns=tuple(COLUMNS)):
+def check_rows(table, columns):
     read, written = table.read_generic(columns=("id", *columns)).expected, as_arrow(SEEDED).select(["id", *columns])
     assert not difference(rows_of([read]), rows_of([written]))
 
@@ -70,19 +72,17 @@ def filters(spark):
     return {row["id"]: [reduce(build["and"], predicates(row, each)) for each in comparisons] for row in SEEDED}
 
 
-@pytest.mark.parametrize("transform", TRANSFORMS)
-def test_partitions_are_javas_and_java_prunes_no_file_that_has_a_row(spark, rest, new_batch, filters, transform):
-    table = SparkTable(spark, f"db.every_type_by_{transform}", version=3)
+def partitioned_by(spark, name, transform):
+    table = SparkTable(spark, f"db.{name}_by_{transform}", version=3)
     create_with_every_type(table)
     update = table.java.updateSpec()
-    for name in TRANSFORMS[transform]:
-        update.addField(term(table, transform, name))
+    for column in TRANSFORMS[transform]:
+        update.addField(term(table, transform, column))
     update.commit()
-    ours = rest.load_table(table.name)
+    return table
 
-    for rows in chunked(SEEDED, 3):  # few to a manifest, so that its bounds prune too
-        append_once(ours, new_batch(), FileWriter(ours).write(as_arrow(rows)))
 
+def check_partitions_and_pruning(table, filters):
     java = table.java
     files = {task.file().location(): task.file() for task in as_list(java.newScan().planFiles())}
     key = table.iceberg.PartitionKey(java.spec(), java.schema())
@@ -99,9 +99,37 @@ def test_partitions_are_javas_and_java_prunes_no_file_that_has_a_row(spark, rest
             planned = [task.file().location() for task in as_list(java.newScan().filter(where).planFiles())]
             assert path in planned, where.toString()
             assert len(planned) < len(files)
-    # Java 1.10's generic reader cannot take these from an identity partition.
-    unreadable = ("wall_ns", "moment_ns", "code") if transform == "ref" else ()
-    check_rows(table, [name for name in COLUMNS if name not in unreadable])
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_partitions_are_javas_and_java_prunes_no_file_that_has_a_row(spark, rest, new_batch, filters, transform):
+    table = partitioned_by(spark, "every_type", transform)
+    ours = rest.load_table(table.name)
+
+    for rows in chunked(SEEDED, 3):  # few to a manifest, so that its bounds prune too
+        append_once(ours, new_batch(), FileWriter(ours).write(as_arrow(rows)))
+
+    check_partitions_and_pruning(table, filters)
+    check_rows(table, READABLE_FROM_PARTITIONS if transform == "ref" else COLUMNS)
+
+
+def test_identity_partitions_outlive_a_merge_and_a_compaction(spark, rest, new_batch, filters):
+    table = partitioned_by(spark, "every_type_merged", "ref")
+    ours = rest.load_table(table.name)
+    append_once(ours, new_batch(), as_arrow(SEEDED))
+
+    merge_once(ours, new_batch(), as_arrow(SEEDED[::2]), key="id")
+
+    check_rows(table, READABLE_FROM_PARTITIONS)
+    java = table.java
+    for row in SEEDED[::2]:  # Java prunes delete files by their partitions too.
+        tasks = as_list(java.newScan().filter(filters[row["id"]][0]).planFiles())
+        assert sorted(len(task.deletes()) for task in tasks) == [0, 1]
+
+    plan_compaction(ours, delete_file_threshold=1).run()
+
+    check_partitions_and_pruning(table, filters)
+    check_rows(table, READABLE_FROM_PARTITIONS)
 
 
 def test_compaction_sorts_as_java_does(spark, rest, new_batch, subtests):
@@ -130,4 +158,4 @@ def test_compaction_sorts_as_java_does(spark, rest, new_batch, subtests):
             assert len(records) == ROWS
             for first, second in pairwise(records):
                 assert comparator.compare(first, second) < 0
-    check_rows(table)
+    check_rows(table, COLUMNS)

@@ -2,8 +2,10 @@
 
 import pyarrow as pa
 import pytest
+from more_itertools import all_unique
+from py4j.protocol import Py4JJavaError
 
-from conformance.java.files import delete_keys
+from conformance.java.files import data_files, delete_keys
 from conformance.java.iterables import as_list
 from conformance.java.lineage import check_row_ids, lineage
 from conformance.java.table import SparkTable
@@ -131,8 +133,15 @@ def test_one_vector_takes_in_earlier_deletes_and_rows_keep_their_ids(spark, rest
             assert row.row_id == before.get(row.id, row).row_id
             assert row.last_updated == (sequence_number if row.id in ids else before[row.id].last_updated)
     assert ["PUFFIN"] in delete_files_per_data_file(table)
-    vectors = spark.table(f"{table.name}.delete_files").where("file_format = 'PUFFIN'")
-    assert vectors.count() == vectors.select("referenced_data_file").distinct().count()
+    deletes = spark.table(f"{table.name}.delete_files").collect()
+    assert all_unique(file.referenced_data_file for file in deletes if file.file_format == "PUFFIN")
+    summary = table.java.currentSnapshot().summary()
+    assert int(summary["total-delete-files"]) == len(deletes)
+    assert int(summary["total-position-deletes"]) == sum(file.record_count for file in deletes)
+    table.java.expireSnapshots().expireOlderThan(2**62).commit()
+    case = table.read()
+    for name in "pyiceberg", "polars":  # Daft reads no vectors.
+        assert not difference(rows_of(CONTESTANTS[name](case)), rows_of([case.expected])), name
 
     spark_merges(table, range(1, 4), "9 AS n")
     table.call("rewrite_data_files", "options => map('rewrite-all', 'true')")
@@ -173,6 +182,23 @@ def test_a_merge_that_loses_to_spark_takes_in_its_vector_and_its_row_ids(spark, 
     after = lineage(table)
     check_row_ids(table, after)
     assert {row.id: row.row_id for row in after if row.id != 1} == row_ids
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_javas_compaction_sees_a_merge_that_came_first(spark, rest, new_batch, version):
+    """Otherwise its new file would bring the old row back."""
+    table = SparkTable(spark, f"db.merged_before_java_v{version}", version=version)
+    table.create("n int")
+    table.insert(range(1), "0")
+    java = table.java
+    (task,) = as_list(java.newScan().planFiles())
+    rewrite = java.newRewrite().validateFromSnapshot(table.snapshot_id).deleteFile(task.file())
+    rewrite.addFile(data_files(table, [{"id": 0, "n": 0}])[0])
+
+    merge_once(rest.load_table(table.name), new_batch(), upserts([0], 1), key="id")
+
+    with pytest.raises(Py4JJavaError, match="delete for replaced data file"):
+        rewrite.commit()
 
 
 @pytest.mark.parametrize("branch", ["main", "other"])
