@@ -24,6 +24,7 @@ MOST_BUFFERED = 128 * MIB
 
 PROPERTY_PREFIX = "write.parquet."
 
+_SAMPLED_BYTES = 16 * MIB
 _SAMPLE_ROWS = 20_000
 _FEW_VALUES = 1000  # Below this, a dictionary costs too little to look for repeats.
 _MOST_VALUES_AT_A_TIME = 1024  # PyArrow's default
@@ -67,7 +68,7 @@ class ParquetFormat:
         while rows.fill(1):
             path, metrics = new_path(), FileMetrics(self._leaves)
             with files.create(path) as sink:
-                with self._writer(sink, rows.peek(_SAMPLE_ROWS)) as writer:
+                with self._writer(sink, rows.sample()) as writer:
                     while room := self._room(rows, written := sink.tell(), shrinkage):
                         files.raise_if_abandoned()
                         group, size = rows.take(room, self._group_rows)
@@ -182,9 +183,11 @@ class _Buffer:
             self._held.append(self._counted(batch))
         return self._size
 
-    def peek(self, count: int) -> pa.Table:
-        self.fill(MIB)
-        return pa.Table.from_batches(batch for batch, _ in self._held)[:count]
+    def sample(self) -> pa.Table:
+        """Return the first rows. Of a small file it is only a share, so that looking at it costs little."""
+        self.fill(_SAMPLED_BYTES)
+        held = pa.Table.from_batches(batch for batch, _ in self._held)
+        return held[: min(max(len(held) // 8, _FEW_VALUES), _SAMPLE_ROWS)]
 
     def take(self, size: float, most_rows: int) -> tuple[pa.Table, int]:
         """Remove about `size` bytes, and at least one row. Return the rows and their size."""

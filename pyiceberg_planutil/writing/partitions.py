@@ -17,6 +17,7 @@ from pyiceberg.typedef import Record
 
 from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.core.files import Ints, partition_tuple
+from pyiceberg_planutil.io.threads import map_in_order
 from pyiceberg_planutil.manifests.records import partition_key
 from pyiceberg_planutil.reader.batches import concatenated
 from pyiceberg_planutil.reader.equality import as_key
@@ -58,8 +59,8 @@ def by_partition(
 
 def folder_key(spec: PartitionSpec, schema: Schema, partition: Partition) -> PartitionKey | None:
     """Return what names a partition's folders. They are only for people, so a value such as a long text gets none."""
-    key = _KnownKey(spec, schema, partition)
     with suppress(OverflowError, ValueError):
+        key = _KnownKey(spec, schema, partition)
         if 0 < max(map(len, key.to_path().split("/"))) <= _LONGEST_FOLDER_NAME:
             return key
     return None
@@ -71,6 +72,10 @@ class _KnownKey(PartitionKey):
     def __init__(self, spec: PartitionSpec, schema: Schema, values: Partition) -> None:
         super().__init__([], spec, schema)
         vars(self)["partition"] = Record(*values)
+        vars(self)["path"] = super().to_path()
+
+    def to_path(self) -> str:
+        return str(vars(self)["path"])
 
 
 def _divided(batch: pa.RecordBatch, spec: PartitionSpec, schema: Schema) -> Iterator[tuple[Partition, pa.RecordBatch]]:
@@ -79,9 +84,16 @@ def _divided(batch: pa.RecordBatch, spec: PartitionSpec, schema: Schema) -> Iter
     order = np.lexsort(codes)
     changes = np.flatnonzero(np.diff(codes[:, order]).any(axis=0)) + 1
     bounds = [0, *changes.tolist(), len(batch)]
-    ordered = batch.take(order) if len(changes) else batch
+    ordered = _taken(batch, order) if len(changes) else batch
     for start, end in pairwise(bounds):
         yield tuple(column[order[start]].as_py() for column in columns), ordered[start:end]
+
+
+def _taken(batch: pa.RecordBatch, order: Ints) -> pa.RecordBatch:
+    """Take the columns on all cores. No file can be written until this is done."""
+    threads = pa.cpu_count() if batch.nbytes > MIB else 1
+    columns = map_in_order(lambda column: column.take(order), batch.columns, threads)
+    return pa.record_batch(list(columns), schema=batch.schema)
 
 
 def _codes(values: pa.Array) -> Ints:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import constrained_batches
 from pyiceberg.schema import Schema
 from pyiceberg.table.sorting import NullOrder, SortDirection, SortField, SortOrder
 from pyiceberg.transforms import IdentityTransform
@@ -27,12 +29,16 @@ from pyiceberg_planutil.writing.output import temporary_folder_errors
 from pyiceberg_planutil.writing.spill import LIGHT_COMPRESSION
 from pyiceberg_planutil.writing.transforms import transformed
 
-MEMORY_BYTES = 256 * MIB
-"""What one sort holds before it spills."""
-
-_BATCH_BYTES = 2 * MIB
-_READ_AHEAD = 64 * MIB
+# A sort holds an eighth of its rows before it spills, within these bounds, and besides that a few of the widest.
+_LEAST_MEMORY, _MOST_MEMORY = 64 * MIB, 256 * MIB
+_WIDEST_BATCHES_HELD = 8
+_STAGED_FILE_BYTES = 16 * MIB  # DataFusion loads each file whole.
+_STAGED_BATCH_BYTES = MIB // 2  # Its allocator holds on to a few hundred batches that are done with.
+_SORTED_BATCH_BYTES = MIB
+_WIDEST_SORTED_BATCH = 16 * MIB  # Sorting may bring the widest rows together.
+_READ_AHEAD = 32 * MIB
 _UNCOMPRESSED_BYTES = 1024 * MIB  # Compressing costs time, which pays only where the disk might fill.
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _UUID_SIGN_BITS = np.array([0x80, *[0] * 7] * 2, np.uint8)
 
 
@@ -44,15 +50,48 @@ class _Key(NamedTuple):
     nulls_first: bool
 
 
+@dataclass
+class _Sizes:
+    """How large the rows are, and the settings that follow from that."""
+
+    rows: int = 0
+    size: int = 0
+    widest_row: int = 1
+    widest_batch: int = 0
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        size = batch.nbytes
+        texts = (column for column in batch.columns if column.type in _TEXT_TYPES)
+        longest_values = (pc.max(pc.binary_length(column)).as_py() or 0 for column in texts)
+        self.rows += len(batch)
+        self.size += size
+        self.widest_row = max(self.widest_row, sum(longest_values), size // len(batch))
+        self.widest_batch = max(self.widest_batch, size)
+
+    @property
+    def is_large(self) -> bool:
+        return self.size > _UNCOMPRESSED_BYTES
+
+    @property
+    def batch_rows(self) -> int:
+        usual = _rows_in(_SORTED_BATCH_BYTES, self.rows, self.size)
+        return min(usual, _rows_in(_WIDEST_SORTED_BATCH, 1, self.widest_row))
+
+    @property
+    def memory(self) -> int:
+        widest = max(self.widest_batch, self.batch_rows * self.widest_row)
+        return min(max(self.size // 8, _LEAST_MEMORY), _MOST_MEMORY) + _WIDEST_BATCHES_HELD * widest
+
+
 class _Sort(NamedTuple):
     """A sort of the Arrow files in a folder, whose columns are named by their numbers."""
 
     folder: Path
+    schema: pa.Schema
     keys: list[_Key]
     columns: int
     """How many of the first columns to return."""
-    batch_rows: int
-    is_large: bool
+    sizes: _Sizes
 
 
 def sorted_rows(batches: Iterable[pa.RecordBatch], order: SortOrder, schema: Schema) -> Iterator[pa.RecordBatch]:
@@ -74,42 +113,40 @@ def sorted_rows(batches: Iterable[pa.RecordBatch], order: SortOrder, schema: Sch
 def _stage(batches: Iterable[pa.RecordBatch], order: SortOrder, schema: Schema, folder: Path) -> _Sort:
     """Write the rows with their keys to disk, because DataFusion takes in all of a stream before it starts."""
     names = [_own_column(field, schema) or f"key{number}" for number, field in enumerate(order.fields)]
-    rows = size = 0
-    with closing(_Staging(folder)) as staging:
-        for batch in batches:
-            columns = {f"c{number}": column for number, column in enumerate(batch.columns)}
-            for name, field in zip(names, order.fields, strict=True):
-                if name not in columns:
-                    columns[name] = _key_values(batch, schema, field)
-            rows, size = rows + len(batch), size + batch.nbytes
-            staging.write(pa.record_batch(columns), is_large=size > _UNCOMPRESSED_BYTES)
+
+    def with_keys(batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = {f"c{number}": column for number, column in enumerate(batch.columns)}
+        for name, field in zip(names, order.fields, strict=True):
+            if name not in columns:
+                columns[name] = _key_values(batch, schema, field)
+        return pa.record_batch(columns)
+
+    sizes = _Sizes()
+    runs = constrained_batches(map(with_keys, batches), _STAGED_FILE_BYTES, get_len=_size_of, strict=False)
+    for number, run in enumerate(runs):
+        staged = pa.Table.from_batches(run)
+        _write_staged(staged, folder / f"{number}.arrow", sizes)
     keys = [
         _Key(name, field.direction == SortDirection.ASC, field.null_order == NullOrder.NULLS_FIRST)
         for name, field in zip(names, order.fields, strict=True)
     ]
-    batch_rows = max(_BATCH_BYTES * rows // max(size, 1), 1)
-    return _Sort(folder, keys, len(schema.fields), batch_rows, size > _UNCOMPRESSED_BYTES)
+    return _Sort(folder, staged.schema, keys, len(schema.fields), sizes)
 
 
-class _Staging:
-    """A plain Arrow file for the first rows, and a compressed one for the rest."""
+def _write_staged(rows: pa.Table, path: Path, sizes: _Sizes) -> None:
+    options = LIGHT_COMPRESSION if sizes.is_large else None
+    with temporary_folder_errors(), pa.ipc.new_file(str(path), rows.schema, options=options) as writer:
+        for batch in rows.to_batches(_rows_in(_STAGED_BATCH_BYTES, len(rows), rows.nbytes)):
+            sizes.add(batch)
+            writer.write_batch(batch)
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._writers: dict[bool, pa.ipc.RecordBatchFileWriter] = {}
 
-    def write(self, batch: pa.RecordBatch, is_large: bool) -> None:
-        with temporary_folder_errors():
-            if is_large not in self._writers:
-                path = str(self._folder / f"{len(self._writers)}.arrow")
-                options = LIGHT_COMPRESSION if is_large else None
-                self._writers[is_large] = pa.ipc.new_file(path, batch.schema, options=options)
-            self._writers[is_large].write_batch(batch)
+def _size_of(batch: pa.RecordBatch) -> int:
+    return int(batch.nbytes)
 
-    def close(self) -> None:
-        with temporary_folder_errors():
-            for writer in self._writers.values():
-                writer.close()
+
+def _rows_in(wanted_bytes: int, rows: int, size: int) -> int:
+    return max(wanted_bytes * rows // max(size, 1), 1)
 
 
 def _own_column(field: SortField, schema: Schema) -> str | None:
@@ -142,12 +179,12 @@ def _with_signed_halves(uuids: pa.Array) -> pa.Array:
 def _run(sort: _Sort) -> Iterator[pa.RecordBatch]:
     import datafusion  # here, because it is slow to import
 
-    runtime = datafusion.RuntimeEnvBuilder().with_fair_spill_pool(MEMORY_BYTES).with_temp_file_path(sort.folder)
-    config = datafusion.SessionConfig().with_target_partitions(1).with_batch_size(sort.batch_rows)
-    config = config.set("datafusion.execution.spill_compression", "lz4_frame" if sort.is_large else "uncompressed")
+    runtime = datafusion.RuntimeEnvBuilder().with_fair_spill_pool(sort.sizes.memory).with_temp_file_path(sort.folder)
+    config = datafusion.SessionConfig().with_target_partitions(1).with_batch_size(sort.sizes.batch_rows)
+    config = config.set("datafusion.execution.spill_compression", "lz4_frame" if sort.sizes.is_large else "uncompressed")
     keys = [datafusion.col(key.name).sort(key.ascending, key.nulls_first) for key in sort.keys]
     try:
-        staged = datafusion.SessionContext(config, runtime).read_arrow(f"{sort.folder.as_uri()}/")
+        staged = datafusion.SessionContext(config, runtime).read_arrow(f"{sort.folder.as_uri()}/", sort.schema)
         ordered = staged.sort(*keys).select(*(f"c{number}" for number in range(sort.columns)))
         for batch in ordered.execute_stream():
             yield batch.to_pyarrow()

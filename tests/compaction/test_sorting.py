@@ -102,3 +102,11 @@ def test_a_forked_process_sorts_too(writer, tmp_path):
     subprocess.run([sys.executable, "-c", FORKED, tmp_path, ".".join(writer.table.name())], check=True, timeout=120)
     [file] = data_files(writer)
     assert (rows_in(file)["id"].to_pylist(), len(writer.table.snapshots())) == ([1, 2, 3], 3)
+
+
+def test_rows_that_are_wider_than_a_sorts_usual_memory(create):
+    writer = create(schema_of(id="long", blob="binary"))
+    writer.append({"id": [3, 1], "blob": [bytes(40 * 2**20), b""]}, {"id": [2], "blob": [bytes(40 * 2**20)]})
+    sort_by(writer.table, "id")
+    plan_compaction(writer.table, rewrite_all=True).run()
+    assert rows_in(*data_files(writer))["id"].to_pylist() == [1, 2, 3]
