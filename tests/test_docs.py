@@ -12,7 +12,7 @@ from pyiceberg_planutil import StreamingOffset
 from pyiceberg_planutil.cli import main
 from tests.support.manual import ROOT, code_in, sample_table
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 ELSEWHERE = ("engines", "conformance")  # These need a cluster or Spark.
 
 

@@ -16,6 +16,7 @@ from pyiceberg_planutil.io import avro
 from pyiceberg_planutil.io.avro_schema import branches, parse_schema, serialize
 from pyiceberg_planutil.io.casts import cast_primitive
 from pyiceberg_planutil.io.decoder import decode
+from pyiceberg_planutil.manifests.java_fixed import with_true_schema
 
 T = TypeVar("T")
 
@@ -40,7 +41,8 @@ class AvroFile(NamedTuple):
     def parse(cls, data: bytes) -> "AvroFile":
         header = avro.read_header(data)
         blocks = avro.Blocks.of(data, header.size, header.sync)
-        return cls(header, blocks, sum(blocks.counts))
+        file = cls(header, blocks, sum(blocks.counts))
+        return file._replace(header=with_true_schema(header, file.records(), file.rows))
 
     def records(self) -> Iterator[bytes]:
         size = 0

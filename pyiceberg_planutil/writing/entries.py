@@ -235,7 +235,10 @@ def _data_file_schema(
     partition = avro_schema("r102", (NestedField(*field) for field in partition_fields))
     for field in partition["fields"]:
         avro_type = field["type"][1]
-        if isinstance(avro_type, dict) and "name" in avro_type:
+        if isinstance(avro_type, dict) and avro_type["type"] == "fixed" and "logicalType" not in avro_type:
+            # Java 1.10 reads a length before a `fixed`, and would fail on the whole manifest. All can read `bytes`.
+            field["type"][1] = "bytes"
+        elif isinstance(avro_type, dict) and "name" in avro_type:
             avro_type["name"] = f"r{field['field-id']}"
     members = [member for member in DATA_FILE_TYPE[version].fields if member.name != "equality_ids"]
     if version == 2:

@@ -243,8 +243,9 @@ def test_micro_batches(writer):
         ("read_with_ray", "Customer 42 spent 2960 in 100 of 10000 orders\n"),
         ("bucketed_join", "DE 74970\nFR 74980\nJP 74990\nUS 75000\n"),
         ("compact_with_ray", "4 groups: 8 files became 4, with 20000 rows\n"),
+        ("write_with_ray", "10000 rows were copied, although a worker died\n"),
     ],
-    ids=["read_with_ray", "bucketed_join", "compact_with_ray"],
+    ids=["read_with_ray", "bucketed_join", "compact_with_ray", "write_with_ray"],
 )
 def test_example(example, printed, cluster, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", cluster.address)

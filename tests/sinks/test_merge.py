@@ -14,6 +14,7 @@ from pyiceberg_planutil import MicroBatchPlanner, UnsupportedError, merge_once, 
 from pyiceberg_planutil.compaction import plan_compaction
 from testbed.tables import schema_of
 from tests.support.compaction import data_files, delete_files, fill, local, stored_files
+from tests.support.engines import python
 from tests.support.writing import NO_WAIT, at_call, edit_metadata, named_files, read, served
 
 NAN = float("nan")
@@ -254,3 +255,8 @@ def test_format_v1_is_refused_with_advice_that_works(create, made_up):
         merge_once(table, batch, upserts(id=[1]), "id")
     exec(str(error.value).partition("table: ")[2])
     assert merge_once(table, batch, upserts(id=[1]), "id")
+
+
+def test_the_example_keeps_its_copy_equal():
+    counts = [5714, 4285, 4286, 4286, 4286, 4286]
+    assert python("examples/keyed_copy.py").splitlines() == [f"{count} rows, equal: True" for count in counts]
