@@ -17,7 +17,7 @@ from pyiceberg_planutil.io.directory import open_directory
 from pyiceberg_planutil.io.waits import Latch
 from pyiceberg_planutil.streaming.checkpoint import State, read_state
 from pyiceberg_planutil.streaming.history import Lag
-from pyiceberg_planutil.streaming.observer import Observer
+from pyiceberg_planutil.streaming.observer import lag_of
 
 
 def run(access: Access, name: str, checkpoint: str, as_json: bool) -> None:
@@ -28,7 +28,7 @@ def run(access: Access, name: str, checkpoint: str, as_json: bool) -> None:
         if (state := read_state(directory)) is None:
             raise ClickException(f"There is no checkpoint at {directory.label}.")
         try:
-            lag = Observer(table, branch=state.branch, changes=state.changes).lag(state, directory)
+            lag = lag_of(table, state, directory)
         except HistoryError as error:  # where the stream stood is still worth knowing
             problem = error
     if as_json:

@@ -231,6 +231,15 @@ def test_the_status_of_a_stream_that_has_lost_its_place(planutil, where, events)
     assert "has expired" in status["error"]
 
 
+def test_the_status_of_a_stream_whose_branch_is_gone(planutil, where, events):
+    events.append({"id": [5], "kind": ["a"]}, branch="audit")
+    drain(MicroBatchPlanner(events.table, branch="audit").batches(checkpoint="progress"))
+    events.table.manage_snapshots().remove_branch("audit").commit()
+    result = planutil("status", *where, "--checkpoint", "progress", "--json")
+    assert json.loads(result.out)["next_batch_id"] == 1
+    assert "the branch 'audit', which the table no longer has" in result.error
+
+
 def test_the_status_of_another_tables_checkpoint(planutil, where, writer):
     drain(MicroBatchPlanner(writer.table).batches(checkpoint="progress"))
     assert "belongs to the table with UUID" in planutil("status", *where, "--checkpoint", "progress").error
