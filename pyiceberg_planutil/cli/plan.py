@@ -14,6 +14,7 @@ from pyiceberg_planutil.cli.tables import load_table
 from pyiceberg_planutil.cli.terminal import flush, show, working, write_line
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask
 from pyiceberg_planutil.display.words import listed
+from pyiceberg_planutil.io.catalogs import with_history
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.planner import plan_scan
 
@@ -44,7 +45,7 @@ def run(
 
 
 def _snapshot_id(table: Table, ref: str | None, snapshot: int | None) -> int | None:
-    if snapshot is not None and table.snapshot_by_id(snapshot) is None:
+    if snapshot is not None and with_history(table).snapshot_by_id(snapshot) is None:
         raise ClickException(f"The table has no snapshot {snapshot}. It may have expired.")
     if ref is None or ref == "main":
         return snapshot

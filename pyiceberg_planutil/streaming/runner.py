@@ -173,12 +173,12 @@ class MicroBatchPlanner(OffsetPlanner):
         interval = None if every is None else seconds("every", every)
         if self._closed.is_set:
             raise ValueError("The planner is closed")
-        io = self._ask(lambda timeline: timeline.table.io, refresh=True)
-        if checkpoint is None:
-            state, store = self._new_state(), None
-        else:
-            state, store = self._resume(open_directory(checkpoint, io, self._closed))
-            self._ask(lambda _: None, refresh=True)  # its last consumer may have seen a newer table
+        try:
+            state, store = self._open(checkpoint)
+        except Exception:
+            if self._closed.is_set:  # closing cuts retries short
+                return _no_batches()
+            raise
         run = _Pass(limit, interval, self._timeline.head, store, state.stream_id)
         return Unforgetting(self._triggered(run, state))
 
@@ -193,6 +193,15 @@ class MicroBatchPlanner(OffsetPlanner):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _open(self, checkpoint: str | os.PathLike[str] | None) -> tuple[State, Checkpoint | None]:
+        """Refresh the table, and return the state from which to start and where to record progress."""
+        io = self._ask(lambda timeline: timeline.table.io, refresh=True)
+        if checkpoint is None:
+            return self._new_state(), None
+        resumed = self._resume(open_directory(checkpoint, io, self._closed))
+        self._ask(lambda _: None, refresh=True)  # its last consumer may have seen a newer table
+        return resumed
 
     def _new_state(self) -> State:
         table_uuid, branch, changes = self._identity
@@ -280,6 +289,10 @@ class MicroBatchPlanner(OffsetPlanner):
             return _Step(planned, batch, is_full or run.every is None)
 
         return self._ask(step, refresh)
+
+
+def _no_batches() -> Generator[MicroBatch, None, None]:
+    yield from ()
 
 
 def _record(step: _Step, checkpoint: Checkpoint | None) -> None:

@@ -7,6 +7,7 @@ import pytest
 from pyiceberg.exceptions import ForbiddenError
 
 from pyiceberg_planutil import MicroBatchPlanner, UnsupportedError, plan_changes, plan_scan
+from pyiceberg_planutil.cli import main
 from pyiceberg_planutil.io import retries
 from pyiceberg_planutil.io.catalogs import reloaded
 from testbed.rest import RestServer
@@ -30,6 +31,14 @@ def test_a_load_waits_out_passing_errors_only(writer, server, monkeypatch):
     server.failures = [403]
     with pytest.raises(ForbiddenError):
         reloaded(table)
+
+
+def test_closing_ends_a_stream_that_waits_to_start(writer, server, monkeypatch):
+    append(writer, 1)
+    planner = MicroBatchPlanner(server.client().load_table(writer.table.name()))
+    server.failures = [503] * 1000
+    monkeypatch.setattr(retries.logger, "info", lambda *_, **__: planner.close())
+    assert list(planner.batches()) == []
 
 
 class TestOnlyReferencedSnapshots:
@@ -60,6 +69,13 @@ class TestOnlyReferencedSnapshots:
     def test_changes_end_at_the_version_that_was_given(self, table, writer):
         append(writer, 5)
         assert ids(plan_changes(table)) == [0, 1, 2, 3, 4]
+
+    def test_the_command_plans_an_older_snapshot(self, table, writer, capsys):
+        properties = [f"--property={name}={value}" for name, value in table.catalog.properties.items()]
+        second = writer.table.snapshots()[1].snapshot_id
+        assert main(["plan", ".".join(table.name()), f"--snapshot={second}", "--json", *properties]) == 0
+        [task] = json.loads(capsys.readouterr().out)["tasks"]
+        assert len(task["splits"]) == 2
 
     def test_an_incremental_scan_names_the_setting(self, table):
         with pytest.raises(UnsupportedError, match="snapshot-loading-mode=refs"):
