@@ -1,6 +1,7 @@
 """The manifests in which the appends of a line of history added their files."""
 
 from collections.abc import Sequence
+from ctypes import c_int64
 from dataclasses import replace
 
 from more_itertools import map_reduce
@@ -44,7 +45,7 @@ def _all_manifests(table: TableView, snapshot: Snapshot) -> list[Manifest]:
 def _from_own_list(table: TableView, snapshot: Snapshot) -> list[Manifest]:
     """Return the manifests that have the snapshot's id or, if those lack some of its files, that its parent lacks."""
     manifests = [manifest for manifest in read_manifest_list(table, snapshot) if manifest.is_data]
-    own = [manifest for manifest in manifests if manifest.snapshot_id == snapshot.snapshot_id]
+    own = [manifest for manifest in manifests if manifest.snapshot_id == _id_in_manifests(snapshot)]
     expected = summary_count(snapshot, "added-data-files")
     if not expected or any(manifest.added is None for manifest in own) or _added_files(own) > expected:
         return own
@@ -87,6 +88,11 @@ def _proven_by_last_list(table: TableView, line: Sequence[Snapshot]) -> dict[int
     return proven
 
 
+def _id_in_manifests(snapshot: Snapshot) -> int:
+    """Return a snapshot's id as a long. A writer that draws unsigned ids can put a larger one in the table's JSON."""
+    return c_int64(snapshot.snapshot_id).value
+
+
 def _added_files(manifests: Sequence[Manifest]) -> int:
     return sum(manifest.added or 0 for manifest in manifests)
 
@@ -96,7 +102,7 @@ def _as_all_added(manifest: Manifest) -> Manifest:
 
 
 def _confirmed(snapshot: Snapshot, manifests: Sequence[Manifest]) -> list[Manifest]:
-    return [replace(m, snapshot_id=snapshot.snapshot_id, is_added_count_confirmed=True) for m in manifests]
+    return [replace(m, snapshot_id=_id_in_manifests(snapshot), is_added_count_confirmed=True) for m in manifests]
 
 
 def _unknown_rows(snapshot: Snapshot, fault: str) -> HistoryError:

@@ -112,6 +112,19 @@ def test_files_that_cannot_be_told_from_older_ones_are_an_error(writer, added_id
         added_ids(writer.table)
 
 
+@pytest.mark.parametrize("added_ids", ["incremental scan", "stream"], indirect=True)
+@pytest.mark.parametrize("stored_id", [-5, 5])
+def test_an_append_whose_id_is_no_long(writer, added_ids, stored_id):
+    table = writer.table
+    huge = 2**64 - 5
+    snapshot = writer.append({"id": [1], "text": ["a"]}, snapshot_id=stored_id).model_copy(update={"snapshot_id": huge})
+    refs = {"main": table.refs()["main"].model_copy(update={"snapshot_id": huge})}
+    table.metadata = table.metadata.model_copy(
+        update={"snapshots": [snapshot], "current_snapshot_id": huge, "refs": refs}
+    )
+    assert added_ids(table) == [1]
+
+
 def test_merged_manifests_give_each_file_once(writer, added_ids):
     a, b, c, d, e = (writer.data_file(numbered(n + 1, n)) for n in range(5))
     writer.append(a)
