@@ -104,8 +104,9 @@ def _renew(io: RenewingFileIO, refused: FileIO, sent_at: float, refusal: Excepti
     try:
         return io.renew(refused, sent_at)
     except Exception as error:
-        if may_pass(error):
-            raise
+        if may_pass(error):  # quoting the refusal's HTTP status would make this error look lasting
+            reason = f"The store refused the credentials, and asking the catalog for others failed: {describe(error)}"
+            raise ConnectionError(reason) from error
         raise PermissionError(f"{refusal}. Asking the catalog for credentials failed too: {describe(error)}") from error
 
 

@@ -115,6 +115,16 @@ def test_a_catalog_that_is_busy_or_refuses(table, keys, server):
 
 
 @with_arrow
+def test_a_catalog_that_stays_down_is_named_with_the_refusal(table, keys, server, monkeypatch):
+    monkeypatch.setattr("pyiceberg_planutil.io.retries.PATIENCE_SECONDS", 0)
+    plan = plan_scan(table.scan())
+    keys.expire()
+    server.failures = [503] * 1000
+    with pytest.raises(UnreadableFileError, match="store refused the credentials, and asking the catalog"):
+        plan.to_arrow()
+
+
+@with_arrow
 def test_keys_are_not_given_up_for_those_of_the_environment(table, keys, server, s3):
     server.table_credentials = None
     for name in ("s3.access-key-id", "s3.secret-access-key", "s3.session-token"):
