@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from pyiceberg_planutil.arguments import whole_number
+from pyiceberg_planutil.arguments import flag, whole_number
 
 T = TypeVar("T")
 
@@ -109,7 +109,8 @@ class PackingIterator(Iterator[list[T]]):
         if not callable(weight_func):
             raise TypeError(f"weight_func must be callable: {weight_func!r}")
         target, lookback = whole_number("target_weight", target_weight), whole_number("lookback", lookback)
-        self._bins = pack(_weighed(iter(items), weight_func), target, lookback, largest_bin_first)
+        largest_first = flag("largest_bin_first", largest_bin_first)
+        self._bins = pack(_weighed(iter(items), weight_func), target, lookback, largest_first)
 
     def __next__(self) -> list[T]:
         return next(self._bins)

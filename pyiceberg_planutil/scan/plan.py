@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyiceberg.expressions import BooleanExpression
 
 from pyiceberg_planutil._compat.python import cached_property
-from pyiceberg_planutil.arguments import whole_number
+from pyiceberg_planutil.arguments import flag, whole_number
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask, Tasks
 from pyiceberg_planutil.errors import needing_extra
 from pyiceberg_planutil.expressions.binding import bind, parse, unbind
@@ -181,7 +181,7 @@ class ScanPlan:
         seed = None if seed is None else whole_number("seed", seed, minimum=0)
         if index >= count:
             raise ValueError(f"index must be below count ({count}): {index}")
-        if equal:
+        if flag("equal", equal):
             return self._part(equal_shard(self._rows, index, count, seed))
         return self._part(weighted_shard(self._tasks, index, count, seed))
 

@@ -82,6 +82,11 @@ def test_bad_arguments_raise_at_the_call(arguments, error, message):
         PackingIterator(*arguments)
 
 
+def test_largest_bin_first_must_be_a_bool():
+    with pytest.raises(TypeError, match="largest_bin_first must be True or False: 'no'"):
+        PackingIterator([1], 1, 1, int, "no")
+
+
 def test_a_negative_weight_is_refused():
     with pytest.raises(ValueError, match="at least 0: -1"):
         list(PackingIterator([-1], 1, 1, int))

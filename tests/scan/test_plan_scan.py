@@ -95,6 +95,11 @@ def test_bad_arguments_raise_at_the_call_even_on_an_empty_table(writer, scan, se
         plan_scan(writer.table.scan(**scan), **settings)
 
 
+def test_equal_must_be_a_bool(writer):
+    with pytest.raises(TypeError, match="equal must be True or False: 'no'"):
+        plan_scan(writer.table.scan()).shard(0, 2, equal="no")
+
+
 def test_a_table_is_not_a_scan(writer):
     with pytest.raises(TypeError, match=r"table\.scan\(\), got Table"):
         plan_scan(writer.table)
