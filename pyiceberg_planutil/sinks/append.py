@@ -58,9 +58,9 @@ class _Append:
         if isinstance(self._rows, list):
             check_files(table.io, self._rows)
             return self._rows
-        given = GivenRows(self._rows)
-        convert = GivenColumns(given, table.schema, table.schema.fields)
-        return DataFileWriter(table.metadata).write(map(convert, given), files)
+        with GivenRows(self._rows) as given:
+            convert = GivenColumns(given, table.schema, table.schema.fields)
+            return DataFileWriter(table.metadata).write(map(convert, given), files)
 
 
 def _checked_list(files: Collection[DataFile]) -> list[DataFile]:

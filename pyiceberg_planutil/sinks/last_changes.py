@@ -56,8 +56,9 @@ class LastChanges:
 
         order, lengths = equal_runs(keys)
         firsts = firsts_of(lengths)
-        ranks = (2 * ordinals + is_insert)[order]  # Within a commit, an insert outranks a delete.
-        is_last_insert = (ranks == np.maximum.reduceat(ranks, firsts).repeat(lengths)) & is_insert[order]
+        ordinals = ordinals[order]
+        last_ordinals = np.maximum.reduceat(ordinals, firsts).repeat(lengths)
+        is_last_insert = (ordinals == last_ordinals) & is_insert[order]  # It outranks a delete in the same commit.
         repeated = np.flatnonzero(np.add.reduceat(is_last_insert.astype(np.int64), firsts) > 1)
         if len(repeated):
             values = keys.slice(order[firsts[repeated[0]]], 1).rename_columns(self._key_names).to_pylist()[0]

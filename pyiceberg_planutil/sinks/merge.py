@@ -62,7 +62,8 @@ class _Merge:
             )
         self._start = table
         keys = key_of(table, key)
-        self._changes = LastChanges(GivenRows(rows), table.schema, keys, spill)
+        with GivenRows(rows) as given:
+            self._changes = LastChanges(given, table.schema, keys, spill)
         self._finder = OldRowFinder(table.schema, keys, self._changes.keys)
         self._deletes: dict[Hashable, DataFile] = {}
         self._data_files: list[DataFile] | None = None

@@ -9,6 +9,7 @@ from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg_planutil.sinks.record import properties_with, summary_of
 from pyiceberg_planutil.streaming.runner import MicroBatch
 from pyiceberg_planutil.writing.commit import Commit
+from pyiceberg_planutil.writing.data_files import check_required_columns
 from pyiceberg_planutil.writing.head import Head
 from pyiceberg_planutil.writing.operation import FileChanges
 from pyiceberg_planutil.writing.output import NewFiles
@@ -28,7 +29,9 @@ def write_once(table: Table, batch: MicroBatch, write: Callable[[Head, NewFiles]
         properties = properties_with(head.table, batch)
         if properties is None:
             return None
-        return replace(write(head, files), summary=summary_of(batch), properties=properties)
+        changes = write(head, files)
+        check_required_columns(changes.added, head.table.schema)
+        return replace(changes, summary=summary_of(batch), properties=properties)
 
     try:
         return commit.run(changes_on) is not None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from more_itertools import duplicates_everseen
@@ -11,7 +12,7 @@ from pyarrow import types
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.schema import Schema
 from pyiceberg.table import DOWNCAST_NS_TIMESTAMP_TO_US_ON_WRITE
-from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
+from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StringType, StructType
 from pyiceberg.utils.config import Config
 
 from pyiceberg_planutil.io.casts import contains, is_bytes, offsets_and_elements, storage
@@ -93,7 +94,7 @@ class GivenColumns:
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         # A slice of a list column still holds the elements of the whole, and all of them would be converted.
         columns = [pa.concat_arrays([c]) if contains(c.type, _is_list) else c for c in batch.columns]
-        batch = pa.record_batch(columns, schema=batch.schema)
+        batch = pa.record_batch(list(map(_without_list_views, columns)), names=batch.schema.names)
         if self._has_nanoseconds and not self._may_floor:
             for name in self._own_types.keys() & batch.schema.names:
                 _refuse_lost_nanoseconds(batch[name], self._own_types[name], name)
@@ -131,6 +132,8 @@ def _fits(column: FileColumn, kind: IcebergType) -> bool:
     """Tell whether a column's values mean in the table's type what they mean in their own."""
     if column.kind != "primitive" or not kind.is_primitive:
         return column.kind == _NESTED_KINDS.get(type(kind))
+    if types.is_fixed_size_binary(column.arrow_type) and isinstance(kind, StringType):
+        return False  # It may be a UUID, whose bytes are not its text.
     given, wanted = _family(column.arrow_type), _family(schema_to_pyarrow(kind))
     return given == wanted or (given, wanted) in _CONVERSIONS
 
@@ -167,7 +170,29 @@ def _is_list(kind: pa.DataType) -> bool:
     return bool(types.is_nested(kind) and not types.is_struct(kind))
 
 
+def _is_list_view(kind: pa.DataType) -> bool:
+    return bool(types.is_list_view(kind) or types.is_large_list_view(kind))
+
+
+def _without_list_views(array: pa.Array) -> pa.Array:
+    """Turn list views at any depth into lists. Arrow's own cast gives broken offsets, which crash its writer."""
+    if not contains(array.type, _is_list_view):
+        return array
+    is_null = array.is_null()
+    if types.is_struct(array.type):
+        members = [_without_list_views(array.field(at)) for at in range(array.type.num_fields)]
+        return pa.StructArray.from_arrays(members, [field.name for field in array.type], mask=is_null)
+    if types.is_map(array.type):
+        offsets, entries = offsets_and_elements(array)
+        keys, values = map(_without_list_views, entries.flatten())
+        return pa.MapArray.from_arrays(offsets, keys, values, mask=is_null)
+    lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    return pa.LargeListArray.from_arrays(offsets, _without_list_views(array.flatten()), mask=is_null)
+
+
 def _is_in_nanoseconds(kind: pa.DataType) -> bool:
+    kind = kind.value_type if types.is_dictionary(kind) else kind
     return getattr(kind, "unit", None) == "ns"
 
 
@@ -184,7 +209,8 @@ def _refuse_lost_nanoseconds(array: pa.Array, wanted: pa.DataType, name: str) ->
     elif _is_list(array.type):
         _refuse_lost_nanoseconds(array.flatten(), wanted.value_type, name)
     elif not _is_in_nanoseconds(wanted):
-        nanoseconds = storage(array).view(pa.int64())
+        times = array.dictionary_decode() if types.is_dictionary(array.type) else storage(array)
+        nanoseconds = times.view(pa.int64())
         if pc.not_equal(pc.multiply(pc.divide(nanoseconds, 1000), 1000), nanoseconds).true_count:
             raise ValueError(
                 f"The column {name} has nanoseconds, and the table keeps microseconds. Round it, or set pyiceberg's"

@@ -15,9 +15,11 @@ from pyiceberg.table.locations import load_location_provider
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.transforms import UnknownTransform
 from pyiceberg.typedef import Record
+from pyiceberg.types import NestedField, StructType
 
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.io.catalogs import file_io
+from pyiceberg_planutil.io.faults import redact
 from pyiceberg_planutil.io.storage import REMOTE_THREADS, is_local, without_catalog_access
 from pyiceberg_planutil.io.threads import Job, Pace, in_order, on_this_thread
 from pyiceberg_planutil.reader.selection import LINEAGE_COLUMNS
@@ -50,9 +52,9 @@ class FileWriter:
 
     def write(self, rows: ArrowStream) -> list[DataFile]:
         """Write any Arrow stream whose columns have the table's names. If that fails, the new files are removed."""
-        given, schema = GivenRows(rows), self._writer.schema
-        convert = GivenColumns(given, schema, schema.fields)
-        with NewFiles(self._io) as files:
+        schema = self._writer.schema
+        with GivenRows(rows) as given, NewFiles(self._io) as files:
+            convert = GivenColumns(given, schema, schema.fields)
             return self._writer.write(map(convert, given), files)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -155,3 +157,29 @@ def content_file(spec_id: int, partition: Sequence[Any], **fields: Any) -> DataF
 def is_of_another_table(file: DataFile, metadata: TableMetadata) -> bool:
     """Tell whether a `FileWriter` of another table wrote a file, whose field ids would mean other columns."""
     return bool(vars(file).get("table_uuid", metadata.table_uuid) != metadata.table_uuid)
+
+
+def check_required_columns(files: Iterable[DataFile], schema: Schema) -> None:
+    """Refuse a new data file that lacks values of a required column. That may be newer than the file."""
+    required = list(_never_null(schema.fields))
+    for file in files:
+        if file.content != DataFileContent.DATA:
+            continue
+        nulls = file.null_value_counts or {}
+        lists_its_columns = "table_uuid" in vars(file)  # Another writer's metrics may leave some out.
+        for field in required:
+            is_absent = lists_its_columns and field.field_id not in file.column_sizes
+            if nulls.get(field.field_id) or (is_absent and field.initial_default is None):
+                raise ValueError(
+                    f"The table requires the column {schema.find_column_name(field.field_id)}, but the new file"
+                    f" {redact(file.file_path, {})} lacks values for it. Write the rows again under the current schema"
+                )
+
+
+def _never_null(fields: Iterable[NestedField]) -> Iterator[NestedField]:
+    """Yield the required primitive fields that are in no list, map or optional struct."""
+    for field in fields:
+        if field.required and isinstance(field.field_type, StructType):
+            yield from _never_null(field.field_type.fields)
+        elif field.required and field.field_type.is_primitive:
+            yield field

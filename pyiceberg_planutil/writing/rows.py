@@ -1,8 +1,10 @@
 """Taking rows from any Arrow stream, and refusing one that has lost some to an earlier call."""
 
 import re
+import sys
+from collections import deque
 from collections.abc import Iterator, Sequence, Sized
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 from weakref import WeakValueDictionary
 
@@ -18,6 +20,16 @@ _begun: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _finished: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
+@dataclass
+class _StandIn:
+    """Stands for a stream that takes no weak reference. It holds the stream, so that no other gets its id."""
+
+    stream: object
+
+
+_latest_stand_ins: deque[_StandIn] = deque(maxlen=16)
+
+
 @runtime_checkable
 class ArrowStream(Protocol):
     """An Arrow table or reader, a plan, a Polars or pandas frame, a DuckDB relation, and so on."""
@@ -31,7 +43,7 @@ def check_is_stream(rows: object) -> None:
 
 
 class GivenRows:
-    """The rows that a caller has passed, with their Arrow schema. Iterate over them once."""
+    """The rows that a caller has passed, with their Arrow schema. Iterate over them once, in a `with` block."""
 
     def __init__(self, rows: ArrowStream) -> None:
         check_is_stream(rows)
@@ -41,9 +53,17 @@ class GivenRows:
         self._kept = [position for position, field in columns if not _PANDAS_INDEX.fullmatch(field.name)]
         self.schema = pa.schema([self._reader.schema.field(position) for position in self._kept])
 
+    def __enter__(self) -> "GivenRows":
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        """Close a reader that was opened here. Until then a DuckDB connection runs no other query."""
+        if self._reader is not self._rows:
+            self._reader.close()
+
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        can_be_read_again = isinstance(self._rows, Sized | ScanPlan)
-        for batch in self._reader if can_be_read_again else self._read_once():
+        can_be_read_again = isinstance(self._rows, pa.Table | pa.RecordBatch | ScanPlan)
+        for batch in self._reader if can_be_read_again else self._read_whole():
             yield from _slices(batch.select(self._kept))
 
     def schema_code(self, names: Sequence[str]) -> str:
@@ -53,33 +73,44 @@ class GivenRows:
         fields = (f"rows.schema.field({name!r}).with_nullable(True)" for name in names)
         return f"pa.schema([{', '.join(fields)}])"
 
-    def _read_once(self) -> Iterator[pa.RecordBatch]:
-        """A reader that has been read gives the rest of its rows, or none, and nothing tells that some are missing."""
-        key = id(self._rows)
-        if key in _begun:
-            raise _read_before(self._rows)
-        _note(_begun, self._rows)
-        has_rows = False
+    def _read_whole(self) -> Iterator[pa.RecordBatch]:
+        """A reader that has been read gives the rest of its rows, or none. Only a length can show that it gave all."""
+        rows, key = self._rows, id(self._rows)
+        if key in _begun and not isinstance(rows, Sized):
+            raise _read_before(rows)
+        was_read = key in _begun or key in _finished
+        _note(_begun, rows)
+        count = 0
         for batch in self._reader:
-            has_rows = has_rows or len(batch) > 0
+            count += len(batch)
             yield batch
-        if not has_rows and key in _finished:
-            raise _read_before(self._rows)
+        if was_read and count < (len(rows) if isinstance(rows, Sized) else 1):
+            raise _read_before(rows)
         _begun.pop(key, None)
-        if has_rows:
-            _note(_finished, self._rows)
+        if count:
+            _note(_finished, rows)
 
 
 def _reader_of(rows: ArrowStream) -> pa.RecordBatchReader:
     """Arrow's C interface would turn an error of ours, or of the caller's, into one of its own."""
     if isinstance(rows, pa.RecordBatchReader):
         return rows
-    return rows.to_arrow_batch_reader() if isinstance(rows, ScanPlan) else pa.RecordBatchReader.from_stream(rows)
+    if isinstance(rows, ScanPlan):
+        return rows.to_arrow_batch_reader()
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(rows, pandas.DataFrame):  # Its stream lacks a named index whose values are a range.
+        is_named = any(name is not None for name in rows.index.names)
+        return pa.Table.from_pandas(rows, preserve_index=is_named).to_reader()
+    return pa.RecordBatchReader.from_stream(rows)
 
 
 def _note(streams: WeakValueDictionary[int, Any], rows: ArrowStream) -> None:
-    with suppress(TypeError):  # Native streams that take no weak reference refuse a second read themselves.
+    try:
         streams[id(rows)] = rows
+    except TypeError:
+        if not isinstance(rows, Sized):  # A table would stay in memory.
+            streams[id(rows)] = stand_in = _StandIn(rows)
+            _latest_stand_ins.append(stand_in)
 
 
 def _read_before(rows: ArrowStream) -> ValueError:

@@ -181,7 +181,9 @@ def _run(sort: _Sort) -> Iterator[pa.RecordBatch]:
 
     runtime = datafusion.RuntimeEnvBuilder().with_fair_spill_pool(sort.sizes.memory).with_temp_file_path(sort.folder)
     config = datafusion.SessionConfig().with_target_partitions(1).with_batch_size(sort.sizes.batch_rows)
-    config = config.set("datafusion.execution.spill_compression", "lz4_frame" if sort.sizes.is_large else "uncompressed")
+    config = config.set(
+        "datafusion.execution.spill_compression", "lz4_frame" if sort.sizes.is_large else "uncompressed"
+    )
     keys = [datafusion.col(key.name).sort(key.ascending, key.nulls_first) for key in sort.keys]
     try:
         staged = datafusion.SessionContext(config, runtime).read_arrow(f"{sort.folder.as_uri()}/", sort.schema)

@@ -87,6 +87,11 @@ def test_the_operation_says_what_happened(writer, made_up, rows, operation):
     assert table.current_snapshot().summary.operation.value == operation
 
 
+def test_an_ordinal_may_be_any_long(writer, made_up):
+    merge_once(served(writer), next(made_up), changes((2**63 - 1, "INSERT", 1, "last"), (5, "DELETE", 1)), "id")
+    assert texts(writer.table)[1] == "last"
+
+
 def test_no_rows_are_recorded_too(writer, made_up):
     table, batch = served(writer), next(made_up)
     assert [merge_once(table, batch, table.schema().as_arrow().empty_table(), "id") for _ in range(2)] == [True, False]

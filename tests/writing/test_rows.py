@@ -5,6 +5,7 @@ import pickle
 import tempfile
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 
 import duckdb
 import numpy as np
@@ -14,12 +15,12 @@ import pyarrow as pa
 import pytest
 from pyiceberg.exceptions import ForbiddenError
 from pyiceberg.schema import Schema
-from pyiceberg.types import ListType, LongType, NestedField, StructType
+from pyiceberg.types import ListType, LongType, MapType, NestedField, StructType
 
 from pyiceberg_planutil import FileWriter, RewriteError, append_once, merge_once, plan_scan
 from testbed.tables import schema_of
 from tests.support.compaction import local, stored_files
-from tests.support.writing import edit_metadata, named_files, read, served
+from tests.support.writing import NO_WAIT, at_call, edit_metadata, named_files, read, served
 
 ROWS = pa.table({"id": [1, 2, 3], "text": ["a", None, "a"]})
 EXPECTED = [(1, "a"), (2, None), (3, "a")]
@@ -75,6 +76,120 @@ def test_a_reader_that_a_failed_call_has_read_is_refused(writer, made_up, fails)
         append_once(table, batch, reader)
     assert append_once(table, batch, ROWS.to_reader())
     assert read(table) == EXPECTED
+
+
+class Wrapper:
+    """It takes no weak reference."""
+
+    __slots__ = ("reader",)
+
+    def __init__(self):
+        self.reader = ROWS.to_reader(1)
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        return self.reader.__arrow_c_stream__(requested_schema)
+
+
+class PlainWrapper(Wrapper):
+    pass
+
+
+class SizedWrapper(Wrapper):
+    def __len__(self):
+        return len(ROWS)
+
+
+@pytest.mark.parametrize("wrapper", [Wrapper, PlainWrapper, SizedWrapper])
+def test_a_wrapper_of_a_reader_that_was_read_is_refused(writer, made_up, wrapper):
+    table, batch, rows = served(writer, commits=[ForbiddenError()]), next(made_up), wrapper()
+    with pytest.raises(ForbiddenError):
+        append_once(table, batch, rows)
+    with pytest.raises(ValueError, match="An earlier call has read rows"):
+        append_once(table, batch, rows)
+    assert append_once(table, batch, wrapper())
+    assert read(table) == EXPECTED
+
+
+@pytest.mark.parametrize("form", ["polars", "pandas", "duckdb"])
+def test_a_frame_can_be_given_again_after_a_call_that_failed_in_its_rows(writer, create, made_up, form):
+    strict = create(Schema(NestedField(1, "id", "long"), NestedField(2, "text", "string", required=True))).table
+    batch, rows = next(made_up), FORMS[form]()
+    with pytest.raises(ValueError, match="required"):
+        append_once(strict, batch, rows)
+    assert append_once(writer.table, batch, rows)
+    assert read(writer.table) == EXPECTED
+
+
+def test_a_wrapper_keeps_its_rows_if_their_columns_are_refused(writer, create, made_up):
+    batch, rows = next(made_up), Wrapper()
+    with pytest.raises(ValueError, match="more columns"):
+        append_once(create(schema_of(id="long")).table, batch, rows)
+    assert append_once(writer.table, batch, rows)
+    assert read(writer.table) == EXPECTED
+
+
+def test_a_named_pandas_index_is_a_column_even_if_it_is_a_range(writer, made_up):
+    frame = pd.DataFrame({"text": ["a", None, "a"]}, index=pd.RangeIndex(1, 4, name="id"))
+    append_once(writer.table, next(made_up), frame)
+    assert read(writer.table) == EXPECTED
+
+
+def test_list_views_at_any_depth(create, made_up):
+    views = pa.ListViewArray.from_arrays(
+        [2, 0, 0, 0], [1, 3, 2, 0], [1, 2, 3], mask=pa.array([False, False, True, False])
+    )
+    offsets, mask = [0, 1, 1, 4, 4], pa.array([False, True, False, False])
+    rows = pa.table(
+        {
+            "top": views,
+            "struct": pa.StructArray.from_arrays([views], ["x"], mask=mask),
+            "list": pa.ListArray.from_arrays(offsets, views, mask=mask),
+            "map": pa.MapArray.from_arrays(offsets, [1, 2, 3, 4], views, mask=mask),
+        }
+    )
+    top, member, element, value = (ListType(number, LongType(), False) for number in range(10, 14))
+    schema = schema_of(
+        top=top,
+        struct=StructType(NestedField(20, "x", member)),
+        list=ListType(21, element, False),
+        map=MapType(22, LongType(), 23, value, False),
+    )
+    for given in (rows, rows[1:]):
+        table = create(schema).table
+        append_once(table, next(made_up), given)
+        assert plan_scan(table.scan()).to_arrow().to_pylist() == given.to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("kind", "values", "message"),
+    [
+        ("string", pa.array([bytes(16)], pa.uuid()), "but the table's is string"),
+        ("timestamp", pa.array([1001], pa.timestamp("ns")).dictionary_encode(), "has nanoseconds"),
+    ],
+)
+def test_no_value_is_changed_because_of_its_encoding(create, made_up, kind, values, message):
+    with pytest.raises(ValueError, match=message):
+        append_once(create(schema_of(x=kind)).table, next(made_up), pa.table({"x": values}))
+
+
+@pytest.mark.parametrize("column", ["text", "new"])
+@pytest.mark.parametrize("sink", ["append", "merge", "files"])
+def test_a_column_that_has_become_required_since_the_rows_were_written(create, made_up, sink, column):
+    writer = create(schema_of(id="long", text="string"), properties=NO_WAIT)
+
+    def require():
+        with writer.table.update_schema(allow_incompatible_changes=True) as update:
+            if column == "new":
+                update.add_column(column, LongType(), required=True)
+            else:
+                update.update_column(column, required=True)
+
+    table = served(writer, meanwhile=at_call(2, require))
+    rows = FileWriter(table).write(ROWS) if sink == "files" else ROWS
+    write = partial(merge_once, key="id") if sink == "merge" else append_once
+    with pytest.raises(ValueError, match=f"requires the column {column}"):
+        write(table, next(made_up), rows)
+    assert not table.refresh().snapshots()
 
 
 def test_memory_does_not_grow_with_the_rows(create, made_up):
