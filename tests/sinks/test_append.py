@@ -1,5 +1,6 @@
 """`append_once` writes each batch once, whatever happens around its commit."""
 
+import errno
 import multiprocessing
 import os
 import re
@@ -281,7 +282,7 @@ def test_a_consumer_killed_at_many_points_writes_each_row_once(source, sink, tmp
 
 def test_a_catalog_error_holds_no_credential(writer, catalog, monkeypatch):
     def refuse(_):
-        raise OSError("refused hunter2")
+        raise OSError(errno.EIO, "refused hunter2")  # With no number, it would be tried again for a minute.
 
     writer.append({"id": [1]})
     [batch], plan = MicroBatchPlanner(writer.table).batches(), plan_compaction(writer.table, rewrite_all=True)
