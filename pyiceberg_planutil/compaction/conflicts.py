@@ -45,6 +45,8 @@ class ConflictFinder:
         later = later_equality_deletes(head, self._sequence_number)
         if reason := self._of_table(head, later):
             return dict.fromkeys(self._results, reason)
+        if head.snapshot == self._start.metadata.snapshot_by_name(self._branch):
+            return {}
         return self._of_moved_rows(head.table, later) | self._of_inputs(head, later)
 
     def _of_table(self, head: Head, later: set[DataFile]) -> str | None:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import types
 
+_ANY_INTEGER = pa.decimal128(20, 0)
 _TIME_UNITS = {"s": "second", "ms": "millisecond", "us": "microsecond", "ns": "nanosecond"}
 
 
@@ -49,11 +50,13 @@ def cast_primitive(array: pa.Array, wanted: pa.DataType) -> pa.Array:
         has_changed = pc.not_equal(narrow.cast(source), array)
         is_not_nan = pc.equal(array, array)
         if pc.and_(has_changed, is_not_nan).true_count:
-            raise ValueError(f"it holds a {source} that does not fit the {target} of the schema in use")
+            raise pa.ArrowInvalid(f"a {source} would change as a {target}")
         array = narrow
     elif _drops_nanoseconds(source, target):
         naive = array.view(pa.timestamp("ns")) if types.is_timestamp(source) else array
         array = pc.floor_temporal(naive, unit=_TIME_UNITS[target.unit])
+    elif types.is_integer(source) and types.is_decimal(target):
+        array = array.cast(_ANY_INTEGER)  # Arrow would judge by the integer's type, and not by its value.
     elif types.is_integer(source) and types.is_temporal(target):
         array = array.cast(_integer_like(target))
     elif types.is_temporal(source) and types.is_integer(target):

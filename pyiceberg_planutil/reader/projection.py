@@ -120,7 +120,7 @@ def _get(name: str, field: NestedField, convert: _Convert, rows: _Rows, constant
 
 def _refuse_nulls(array: pa.Array, name: str) -> None:
     if array.null_count:
-        raise ValueError(f"it holds a null in {name}, which is required in the schema in use")
+        raise ValueError(f"it holds a null in {name}, which is required in the schema in use. Should that be optional?")
 
 
 def _fill(field: NestedField, arrow_type: pa.DataType, rows: _Rows, constants: Constants) -> pa.Array:

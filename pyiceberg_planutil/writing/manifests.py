@@ -13,6 +13,7 @@ from pyiceberg_planutil.core.packing import pack
 from pyiceberg_planutil.io.storage import threads_for
 from pyiceberg_planutil.io.threads import map_in_order
 from pyiceberg_planutil.manifests.lists import Manifest
+from pyiceberg_planutil.manifests.records import Entries
 from pyiceberg_planutil.writing.data_files import Locations
 from pyiceberg_planutil.writing.entries import NewManifest, carried_over, merged, of_new_files
 from pyiceberg_planutil.writing.head import FileIdentity, Head, identity
@@ -115,9 +116,16 @@ def _losses(head: Head, removed: Sequence[DataFile]) -> dict[str, frozenset[File
         gone, paths = frozenset(map(identity, files)), frozenset(file.file_path for file in files)
         holding = head.holding(head.data_manifests if is_data else head.delete_manifests, paths)
         for manifest, live in zip(holding, head.entries(holding), strict=True):
-            if lost := gone.intersection(identity(live.data_file(row)) for row in range(len(live))):
+            if lost := gone.intersection(_identities(live, is_data)):
                 losses[manifest.path] = lost
     return losses
+
+
+def _identities(live: Entries, is_data: bool) -> Iterator[FileIdentity]:
+    """A data file's path tells it from all others, which spares making its `DataFile`."""
+    if is_data:
+        return ((path, None) for path in live.batch["file_path"].to_pylist())
+    return (identity(live.data_file(row)) for row in range(len(live)))
 
 
 def _worth_merging(head: Head) -> Iterator[list[Manifest]]:

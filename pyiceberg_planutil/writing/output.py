@@ -21,6 +21,7 @@ from pyiceberg_planutil.io.threads import map_in_order
 logger = logging.getLogger(__name__)
 
 _SMALL_TEMPORARY_FILE = 8 * MIB  # which stays in memory
+_WRITE_BUFFER = 4 * MIB  # Each write to a Python stream waits for the GIL.
 
 
 class NewFiles:
@@ -62,7 +63,8 @@ class NewFiles:
         with self._storage_errors():
             stream = self._io.new_output(path).create(overwrite=True)
         try:
-            yield arrow_stream(stream, self._storage_errors())
+            with _arrow_stream(stream, self._storage_errors()) as sink:
+                yield sink
             with self._storage_errors():
                 stream.close()
         finally:
@@ -73,7 +75,8 @@ class NewFiles:
     def _upload(self, path: str) -> Iterator[pa.NativeFile]:
         """Stage the file on disk, so that a broken upload can be repeated without the rows."""
         with temporary_file() as staged:
-            yield arrow_stream(staged, temporary_folder_errors())
+            with _arrow_stream(staged, temporary_folder_errors()) as sink:
+                yield sink
             with temporary_folder_errors():
                 staged.flush()
             with self._storage_errors():
@@ -133,9 +136,17 @@ def temporary_folder_errors() -> raised_as:
     return raised_as(error, {})
 
 
-def arrow_stream(stream: Any, errors: AbstractContextManager[None]) -> pa.NativeFile:
+@contextmanager
+def _arrow_stream(stream: Any, errors: AbstractContextManager[None]) -> Iterator[pa.NativeFile]:
     """Let Arrow write to a stream, with failures of the stream raised as `errors` raises them."""
-    return pa.PythonFile(_GuardedStream(stream, errors), mode="w")
+    buffered = pa.BufferedOutputStream(pa.PythonFile(_GuardedStream(stream, errors), mode="w"), _WRITE_BUFFER)
+    try:
+        yield buffered
+    except BaseException:
+        with suppress(Exception):
+            buffered.close()
+        raise
+    buffered.close()
 
 
 class _GuardedStream:

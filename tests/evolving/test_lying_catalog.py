@@ -107,6 +107,7 @@ class WrittenTable(compacted.CompactedTable):
     @invariant()
     def after_a_write_with_lies_every_file_that_a_snapshot_names_exists(self):
         """An invariant, so that it follows each of the other rules. It runs before those that read the rows."""
+        self.note_commit()
         writers = [self.append_with_lies, self.compact_with_lies]
         if self.table.format_version > 1:
             writers.append(self.merge_with_lies)

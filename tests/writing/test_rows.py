@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 import tempfile
 from datetime import datetime
 from decimal import Decimal
@@ -14,6 +15,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from pyiceberg.exceptions import ForbiddenError
+from pyiceberg.io.pyarrow import PyArrowFile
 from pyiceberg.schema import Schema
 from pyiceberg.types import ListType, LongType, MapType, NestedField, StructType
 
@@ -312,3 +314,22 @@ def test_an_unusable_temporary_folder_is_named(create, made_up, tmp_path, monkey
     with pytest.raises(RewriteError, match=r"temporary folder .*absent.*TMPDIR"):
         append_once(table, batch, pa.Table.from_batches([rows] * 20))
     assert not stored_files(table)
+
+
+def test_integers_go_into_a_decimal_that_holds_them(create, made_up):
+    table = create(schema_of(price="decimal(5, 2)", ratio="float")).table
+    append_once(table, next(made_up), pa.table({"price": [123]}))
+    assert read(table, "price") == [(Decimal(123),)]
+    for name, value in {"price": 1234, "ratio": 0.1}.items():
+        with pytest.raises(ValueError, match=f"a value of {name} does not fit"):
+            append_once(table, next(made_up), pa.table({name: [value]}))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It writes to /dev/full")
+@pytest.mark.parametrize("size", [10, 2**23])
+def test_a_full_disk_is_an_error_that_says_so(create, monkeypatch, capfd, size):
+    writer = FileWriter(create(schema_of(blob="binary")).table)
+    monkeypatch.setattr(PyArrowFile, "create", lambda *_, **__: pa.OSFile("/dev/full", "w"))
+    with pytest.raises(RewriteError, match=r"Cannot write the new files.*No space left"):
+        writer.write(pa.table({"blob": [np.random.default_rng(0).bytes(size)]}))
+    assert capfd.readouterr().err == ""
