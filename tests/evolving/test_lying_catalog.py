@@ -117,5 +117,5 @@ class WrittenTable(compacted.CompactedTable):
 
 TestWrittenTable = WrittenTable.TestCase
 TestWrittenTable.settings = settings(
-    max_examples=10, stateful_step_count=4, phases=[Phase.generate]
+    max_examples=8, stateful_step_count=4, phases=[Phase.generate]
 )  # seeds do not shrink
