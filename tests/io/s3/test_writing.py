@@ -80,11 +80,11 @@ def test_throttled_writes_are_repeated(writer, s3, made_up):
 @pytest.mark.parametrize("storage", ["fsspec"], indirect=True)
 def test_a_multipart_upload_that_fails_is_aborted(create, s3, made_up):
     table, batch = create(schema_of(blob="binary")).table, next(made_up)
-    noise = np.random.default_rng(0)
+    noise, of_other_tests = np.random.default_rng(0), s3.open_uploads()
     s3.fail("AccessDenied", 100, "partNumber=2")
     with pytest.raises(RewriteError, match="Cannot write the new files"):
         append_once(table, batch, pa.table({"blob": [noise.bytes(2**20) for _ in range(60)]}))
-    assert s3.open_uploads() == []
+    assert s3.open_uploads() == of_other_tests
 
 
 @pytest.mark.parametrize("storage", ["pyarrow"], indirect=True)
