@@ -123,7 +123,7 @@ def test_positions_in_merged_manifests_have_sparks_gaps(table, tmp_path):
 
     assert [json.loads(text)["position"] for text in stream.offsets()[-3:]] == [1, 5, 6]
     assert_same_batches(stream)
-    assert not difference(stream.rows() + resume(stream), rows_of([table.read().expected]))
+    assert not difference(stream.rows() + resume(stream, uncommitted="read"), rows_of([table.read().expected]))
 
 
 @pytest.mark.parametrize("milliseconds_later", [0, 1])
