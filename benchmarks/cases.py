@@ -244,7 +244,7 @@ COMPACTION = [
     compact("compact-3k", "3,000 files of 2,000 rows", "spark-3k-files", sides=("ours", "spark-sql", "polars"),
             expected={"rows": 6_000_000},
             targets=(faster(6, "spark-sql"), Target("seconds", 1, "polars"), faster(2, "polars", goal=True))),
-    compact("compact-sorted", "The same files, into a sort order", "spark-3k-files", sides=("ours", "polars"),
+    compact("compact-sorted", "3,000 files of 2,000 rows, into a sort order", "spark-3k-files", sides=("ours", "polars"),
             options=BY_KEY, expected={"rows": 6_000_000},
             targets=(faster(1, "polars"), faster(2, "polars", goal=True), Target("peak_mb", 1000))),
     compact("compact-position", "10 million rows in 10 partitions, after a `MERGE` of 1%",
