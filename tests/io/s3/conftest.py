@@ -2,7 +2,8 @@
 
 import pytest
 
-from testbed.s3 import FILE_IOS, WAREHOUSE, s3_properties, s3_server
+from testbed.rest import RestServer
+from testbed.s3 import FILE_IOS, WAREHOUSE, Keys, s3_properties, s3_server
 from testbed.tables import sqlite_catalog
 
 
@@ -29,3 +30,15 @@ def catalog(tmp_path, storage):
     """Puts the tables of `create` and `writer` on S3."""
     with sqlite_catalog(tmp_path, warehouse=WAREHOUSE, **storage) as opened:
         yield opened
+
+
+@pytest.fixture
+def keys(s3):
+    return Keys(s3)
+
+
+@pytest.fixture
+def server(catalog, keys):
+    """A REST catalog that vends new keys at each load."""
+    with RestServer(catalog, planning=None, table_credentials=keys) as server:
+        yield server

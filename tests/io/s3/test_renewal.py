@@ -12,22 +12,10 @@ from s3fs import S3FileSystem
 from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, UnreadableFileError, plan_scan
 from pyiceberg_planutil.io.catalogs import current_keys, file_io, reloaded
 from pyiceberg_planutil.io.storage import open_file, read_whole, write_whole
-from testbed.rest import RestServer
-from testbed.s3 import Keys, s3_properties
+from testbed.s3 import s3_properties
 from tests.support.streaming import append, drain, ids
 
 with_arrow = pytest.mark.parametrize("storage", ["pyarrow"], indirect=True)
-
-
-@pytest.fixture
-def keys(s3):
-    return Keys(s3)
-
-
-@pytest.fixture
-def server(catalog, keys):
-    with RestServer(catalog, planning=None, table_credentials=keys) as server:
-        yield server
 
 
 @pytest.fixture

@@ -8,8 +8,6 @@ import pytest
 
 from pyiceberg_planutil import CommitConflictError, PlanUtilError, RewriteError, append_once, merge_once
 from pyiceberg_planutil.compaction import plan_compaction
-from testbed.rest import RestServer
-from testbed.s3 import Keys
 from testbed.tables import schema_of
 from tests.support.compaction import data_files, fill, ids, rewritten
 from tests.support.writing import NO_WAIT, served
@@ -27,17 +25,6 @@ def test_a_commit_and_a_conflict(create):
     assert ids(writer.table) == list(range(1, 8))
     assert len(data_files(writer)) == 1
     assert not writer.table.io.new_input(lost[0].files[0].file_path).exists()
-
-
-@pytest.fixture
-def keys(s3):
-    return Keys(s3)
-
-
-@pytest.fixture
-def server(catalog, keys):
-    with RestServer(catalog, planning=None, table_credentials=keys) as server:
-        yield server
 
 
 @pytest.fixture
