@@ -3,7 +3,7 @@
 - The table changes in one call to the catalog, which requires the branch to be where the operation saw it.
 - All attempts have one snapshot id, so at most one lands, however they are delayed or repeated.
 - What was sent is never removed. No reload proves that a commit did not land: it may be stale, or come after an expiry.
-  The one exception is the unused manifests of earlier attempts, once a later one has succeeded.
+  The one exception is the unused manifests and moved vectors of earlier attempts, once a later one has succeeded.
 """
 
 import logging
@@ -26,6 +26,7 @@ from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.writing.answers import Answer, meaning_of, refusal
 from pyiceberg_planutil.writing.checks import require_catalog, require_writable
 from pyiceberg_planutil.writing.data_files import Locations
+from pyiceberg_planutil.writing.delete_files import VectorMover
 from pyiceberg_planutil.writing.head import Head
 from pyiceberg_planutil.writing.manifest_lists import ListRow, manifest_list, with_row_ids
 from pyiceberg_planutil.writing.manifests import SnapshotManifests
@@ -79,6 +80,7 @@ class Commit:
     def _start_afresh(self) -> None:
         self._files = NewFiles(self.io)
         self._manifests = SnapshotManifests(self._snapshot_id, self._files)
+        self._vectors = VectorMover(self._files)
 
     def _settle(self, changes_on: ChangesOn) -> Snapshot | None:
         try:
@@ -113,6 +115,7 @@ class Commit:
             require_writable(self._table)
             if (changes := changes_on(head)) is None:
                 return None
+            changes = self._vectors.completed(head, changes)
             rows = self._manifests.rows(head, changes)
             # Most of that work is kept, so a second look at the branch is quick, and spares a doomed request.
             if is_second_look or time.monotonic() - loaded_at < _SLOW_PREPARATION:
@@ -140,7 +143,8 @@ class Commit:
     def _send(self, head: Head, changes: FileChanges, rows: list[ListRow]) -> Snapshot:
         table, snapshot = self._table, self._write_snapshot(head, changes, rows)
         named = {snapshot.manifest_list, *(row["manifest_path"] for row in rows)}
-        self.sent.update(named, (file.file_path for file in changes.added))
+        named.update(file.file_path for file in changes.added)
+        self.sent |= named
         self._attempts.append(snapshot)
         try:
             send_commit(table, _updates(head, self._branch, snapshot, changes), _requirements(head, self._branch))

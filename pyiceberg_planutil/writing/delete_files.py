@@ -1,36 +1,44 @@
-"""Writing deleted positions: a Parquet file for each data file in format v2, and deletion vectors in v3."""
+"""Writing deleted positions: for each data file a Parquet file in format v2, and a Puffin file in v3.
+
+The spec lets deletion vectors share a Puffin file, but Java's expiry and DuckDB know a delete file by its path alone.
+Once one vector of a file is removed, Java deletes the file and DuckDB drops the other vectors. So each vector gets a
+file of its own, and a commit that removes another writer's vector moves those that share its file.
+"""
 
 import json
 import struct
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from more_itertools import constrained_batches, one
+from more_itertools import map_reduce, one
+from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.schema import Schema
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.puffin import MAGIC_BYTES
 from pyroaring import BitMap64
 
-from pyiceberg_planutil.arguments import MIB
-from pyiceberg_planutil.core.files import MAX_BYTES
-from pyiceberg_planutil.io.storage import threads_for
+from pyiceberg_planutil.core.files import MAX_BYTES, v3_field
+from pyiceberg_planutil.errors import UnsupportedError
+from pyiceberg_planutil.io.storage import open_file, threads_for
 from pyiceberg_planutil.io.threads import map_in_order
 from pyiceberg_planutil.reader.batches import BATCH_ROWS
 from pyiceberg_planutil.reader.positions import DELETE_COLUMNS, VECTOR_MAGIC
 from pyiceberg_planutil.reader.selection import POSITION_COLUMN
 from pyiceberg_planutil.writing.data_files import Locations, content_file
+from pyiceberg_planutil.writing.head import FileIdentity, Head, identity
+from pyiceberg_planutil.writing.operation import FileChanges
 from pyiceberg_planutil.writing.output import NewFiles
 from pyiceberg_planutil.writing.parquet import PROPERTY_PREFIX, ParquetFormat
 from pyiceberg_planutil.writing.partitions import folder_key, partition_of
 from pyiceberg_planutil.writing.sizes import FileSizes
 
 _DELETE_PREFIX = "write.delete.parquet."
-_LARGEST_PUFFIN_FILE = 64 * MIB
 
 
 class DeletedRows(NamedTuple):
@@ -42,14 +50,79 @@ def write_deletes(metadata: TableMetadata, deleted: Sequence[DeletedRows], files
     """Return a new delete file, or a vector, for each of the data files in turn."""
     if not deleted:
         return []
+    locations = Locations(metadata)
     if metadata.format_version >= 3:
-        blobs = ((rows, _vector(rows.positions)) for rows in deleted)
-        groups = constrained_batches(blobs, _LARGEST_PUFFIN_FILE, get_len=lambda pair: len(pair[1]), strict=False)
-        return [vector for group in groups for vector in _write_puffin(metadata, group, files)]
-    one_file = FileSizes(0, MAX_BYTES, 2 * MAX_BYTES)
-    parquet = ParquetFormat(Schema(*DELETE_COLUMNS), _delete_properties(metadata.properties), one_file)
-    write = partial(_write_position_deletes, metadata, parquet, files)
-    return list(map_in_order(write, deleted, max(threads_for(metadata.location), pa.cpu_count())))
+        write = partial(_write_vector, locations, files)
+    else:
+        one_file = FileSizes(0, MAX_BYTES, 2 * MAX_BYTES)
+        parquet = ParquetFormat(Schema(*DELETE_COLUMNS), _delete_properties(metadata.properties), one_file)
+        write = partial(_write_position_deletes, metadata, locations, parquet, files)
+    return list(map_in_order(write, deleted, _threads(metadata)))
+
+
+class VectorMover:
+    """Keeps one snapshot from removing only some vectors of a Puffin file. Its attempts share the copies."""
+
+    def __init__(self, files: NewFiles) -> None:
+        self._files = files
+        self._copies: dict[FileIdentity, DataFile] = {}
+
+    def completed(self, head: Head, changes: FileChanges) -> FileChanges:
+        """Return changes that also replace the vectors that would stay behind, each by a copy in a file of its own."""
+        staying = _vectors_left_behind(head, changes.removed)
+        if not staying:
+            return changes
+        self._copy(head, [vector for vector in staying if identity(vector) not in self._copies])
+        copies = [self._copies[identity(vector)] for vector in staying]
+        return replace(changes, added=[*changes.added, *copies], removed=[*changes.removed, *staying])
+
+    def _copy(self, head: Head, vectors: Sequence[DataFile]) -> None:
+        locations, threads = Locations(head.table.metadata), _threads(head.table.metadata)
+        by_path = map_reduce(vectors, lambda vector: vector.file_path)
+        read = map_in_order(partial(_with_blobs, head.table.io), by_path.values(), threads)
+
+        def write(stored: tuple[DataFile, bytes]) -> tuple[FileIdentity, DataFile]:
+            vector, blob = stored
+            data_path = v3_field(vector, "referenced_data_file")
+            facts = _write_puffin(locations, self._files, data_path, blob, vector.record_count)
+            return identity(vector), _position_deletes(vector, data_path, facts)
+
+        self._copies.update(map_in_order(write, (stored for some in read for stored in some), threads))
+
+
+def _vectors_left_behind(head: Head, removed: Sequence[DataFile]) -> list[DataFile]:
+    """Return the live vectors that are not removed, though another in their Puffin file is."""
+    gone = {identity(file) for file in removed if file.file_format is FileFormat.PUFFIN}
+    paths = frozenset(path for path, _ in gone)
+    staying = {}
+    for live in head.entries(head.holding(head.delete_manifests, paths)):
+        places = zip(live.batch["file_path"].to_pylist(), live.batch["content_offset"].to_pylist(), strict=True)
+        for row, (path, offset) in enumerate(places):
+            if path in paths and (path, offset) not in gone:
+                staying[path, offset] = live.data_file(row)
+    return list(staying.values())
+
+
+def _with_blobs(io: FileIO, vectors: Sequence[DataFile]) -> list[tuple[DataFile, bytes]]:
+    """Give some vectors of one Puffin file their bytes, which include a checksum."""
+    path = vectors[0].file_path
+    if any(vector.key_metadata for vector in vectors):
+        raise UnsupportedError(f"Encrypted files are not supported: {path}")
+    with open_file(io, path) as file:
+        ranges = list(map(_blob_range, vectors))
+        if max(end for _, end in ranges) > file.size:
+            raise EOFError(f"a deletion vector ends beyond the file's {file.size:,} bytes")
+        file.prefetch(ranges)
+        return [(vector, file.read(*place).to_pybytes()) for vector, place in zip(vectors, ranges, strict=True)]
+
+
+def _blob_range(vector: DataFile) -> tuple[int, int]:
+    start = v3_field(vector, "content_offset")
+    return start, start + v3_field(vector, "content_size_in_bytes")
+
+
+def _threads(metadata: TableMetadata) -> int:
+    return max(threads_for(metadata.location), pa.cpu_count())
 
 
 def _delete_properties(properties: Mapping[str, str]) -> dict[str, str]:
@@ -62,14 +135,14 @@ def _delete_properties(properties: Mapping[str, str]) -> dict[str, str]:
 
 
 def _write_position_deletes(
-    metadata: TableMetadata, parquet: ParquetFormat, files: NewFiles, rows: DeletedRows
+    metadata: TableMetadata, locations: Locations, parquet: ParquetFormat, files: NewFiles, rows: DeletedRows
 ) -> DataFile:
     data, folder = rows.data_file, None
     if data.spec_id == metadata.default_spec_id:
         folder = folder_key(metadata.spec(), metadata.schema(), partition_of(data))
-    new_path = partial(Locations(metadata).data_file, folder, "-deletes.parquet")
+    new_path = partial(locations.data_file, folder, "-deletes.parquet")
     facts = one(parquet.write(_batches(rows, parquet.schema.as_arrow()), files, new_path))
-    return _beside(data, **facts)
+    return _position_deletes(data, data.file_path, facts)
 
 
 def _batches(rows: DeletedRows, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
@@ -80,8 +153,14 @@ def _batches(rows: DeletedRows, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         yield pa.record_batch([pa.repeat(path, len(some)), some], schema=schema)
 
 
-def _vector(positions: BitMap64) -> bytes:
-    """Encode a blob: its length, a magic number, a portable 64-bit Roaring bitmap and a CRC-32."""
+def _write_vector(locations: Locations, files: NewFiles, rows: DeletedRows) -> DataFile:
+    data = rows.data_file
+    facts = _write_puffin(locations, files, data.file_path, _blob(rows.positions), len(rows.positions))
+    return _position_deletes(data, data.file_path, facts)
+
+
+def _blob(positions: BitMap64) -> bytes:
+    """Encode a vector: its length, a magic number, a portable 64-bit Roaring bitmap and a CRC-32."""
     compact = BitMap64(positions)
     compact.run_optimize()
     body = VECTOR_MAGIC + compact.serialize()
@@ -89,44 +168,33 @@ def _vector(positions: BitMap64) -> bytes:
 
 
 def _write_puffin(
-    metadata: TableMetadata, blobs: Sequence[tuple[DeletedRows, bytes]], files: NewFiles
-) -> list[DataFile]:
-    content, listed = bytearray(MAGIC_BYTES), []
-    for rows, blob in blobs:
-        listed.append(
-            {
-                "type": "deletion-vector-v1",
-                "fields": [POSITION_COLUMN.field_id],
-                "snapshot-id": -1,  # Both are inherited from the manifest.
-                "sequence-number": -1,
-                "offset": len(content),
-                "length": len(blob),
-                "properties": {
-                    "referenced-data-file": rows.data_file.file_path,
-                    "cardinality": str(len(rows.positions)),
-                },
-            }
-        )
-        content += blob
-    footer, no_flags = json.dumps({"blobs": listed}).encode(), 0
-    content += MAGIC_BYTES + footer + struct.pack("<II", len(footer), no_flags) + MAGIC_BYTES
-    path = Locations(metadata).data_file(None, "-deletes.puffin")
-    files.write(path, bytes(content))
-    return [
-        _beside(
-            rows.data_file,
-            file_path=path,
-            file_format=FileFormat.PUFFIN,
-            file_size_in_bytes=len(content),
-            record_count=len(rows.positions),
-            content_offset=place["offset"],
-            content_size_in_bytes=place["length"],
-        )
-        for (rows, _), place in zip(blobs, listed, strict=True)
-    ]
+    locations: Locations, files: NewFiles, data_path: str, blob: bytes, cardinality: int
+) -> dict[str, Any]:
+    """Write a file of one vector, and return what its manifest entry says of it."""
+    listed = {
+        "type": "deletion-vector-v1",
+        "fields": [POSITION_COLUMN.field_id],
+        "snapshot-id": -1,  # Both are inherited from the manifest.
+        "sequence-number": -1,
+        "offset": len(MAGIC_BYTES),
+        "length": len(blob),
+        "properties": {"referenced-data-file": data_path, "cardinality": str(cardinality)},
+    }
+    footer, no_flags = json.dumps({"blobs": [listed]}).encode(), 0
+    content = MAGIC_BYTES + blob + MAGIC_BYTES + footer + struct.pack("<II", len(footer), no_flags) + MAGIC_BYTES
+    path = locations.data_file(None, "-deletes.puffin")
+    files.write(path, content)
+    return {
+        "file_path": path,
+        "file_format": FileFormat.PUFFIN,
+        "file_size_in_bytes": len(content),
+        "record_count": cardinality,
+        "content_offset": listed["offset"],
+        "content_size_in_bytes": listed["length"],
+    }
 
 
-def _beside(data: DataFile, **fields: object) -> DataFile:
-    """Make a file of position deletes for a data file, in its partition."""
-    fields |= {"content": DataFileContent.POSITION_DELETES, "referenced_data_file": data.file_path}
-    return content_file(data.spec_id, partition_of(data), **fields)
+def _position_deletes(beside: DataFile, data_path: str, facts: Mapping[str, Any]) -> DataFile:
+    """Make a file of position deletes for a data file, in the partition of the file `beside`."""
+    fields = {**facts, "content": DataFileContent.POSITION_DELETES, "referenced_data_file": data_path}
+    return content_file(beside.spec_id, partition_of(beside), **fields)

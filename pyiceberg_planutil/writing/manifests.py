@@ -50,7 +50,8 @@ class SnapshotManifests:
 
     def _of_new_files(self, head: Head, changes: FileChanges) -> Iterator[_Part]:
         def manifest_of(files: Sequence[DataFile]) -> list[NewManifest]:
-            return [of_new_files(head.table, files, self._snapshot_id, changes.data_sequence_number)]
+            sequence_number = changes.data_sequence_number if _is_data(files[0]) else None
+            return [of_new_files(head.table, files, self._snapshot_id, sequence_number)]
 
         for alike in map_reduce(changes.added, lambda file: (_is_data(file), file.spec_id)).values():
             for files in chunked(alike, _FILES_IN_A_MANIFEST):

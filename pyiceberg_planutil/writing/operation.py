@@ -18,7 +18,7 @@ class FileChanges:
     added: Sequence[DataFile] = ()
     removed: Sequence[DataFile] = ()
     data_sequence_number: int | None = None
-    """That of the added files, if it is not to be the snapshot's own."""
+    """That of the added data files, if it is not to be the snapshot's own. Added delete files have the snapshot's."""
     summary: Mapping[str, str] = field(default_factory=dict)
     """More for the snapshot's summary."""
     properties: Mapping[str, str] = field(default_factory=dict)
