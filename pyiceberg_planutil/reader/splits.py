@@ -140,7 +140,7 @@ class SplitRead:
             return
         with (naming := self._source.file.naming_errors):
             conversion = Conversion(self._selection, self._schema, self._constants, self._must_filter)
-            wanted = self._source.request.positions
+            wanted = self._source.positions
             for start, batch in self._source.batches(self._sections, conversion.needed):
                 stop = start + len(batch)
                 if positions := range(max(start, wanted.start), min(stop, wanted.stop)):

@@ -42,14 +42,16 @@ class FileRange(NamedTuple):
 
 
 class FormatReader(ABC):
-    """An open file, as sections (row groups, stripes or runs of blocks) that each have one owner."""
+    """An open file, as sections (row groups, stripes or runs of blocks). Each row has one owner."""
 
     sections: Sequence[int]
-    """The sections that the request owns."""
+    """The sections that the request owns, whole or in part."""
 
     def __init__(self, file: OpenFile, request: FileRange) -> None:
         self.file = file
         self.request = request
+        self.positions = request.positions
+        """The rows of its sections that are wanted. A Parquet split may own only a part of a row group."""
 
     @property
     @abstractmethod

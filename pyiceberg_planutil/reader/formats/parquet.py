@@ -46,11 +46,11 @@ class ParquetFileReader(FormatReader):
         super().__init__(file, request)
         if request.is_whole_file:
             self._footer = self._read_footer()
-            owned: Sequence[int] = range(len(self._footer.groups))
         else:
             self._footer = FOOTERS.get((request.identity, file.size), self._read_footer)
-            owned = self._footer.owned_groups(request.owned)
-        self.sections = [group for group in owned if self._footer.holds_any_of(group, request.positions)]
+            owned = self._footer.row_groups.owned_rows(request.file, request.owned)
+            self.positions = range(max(owned.start, self.positions.start), min(owned.stop, self.positions.stop))
+        self.sections = self._footer.groups_holding(self.positions)
 
     @property
     def schema_key(self) -> Hashable:

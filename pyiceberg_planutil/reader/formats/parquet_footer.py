@@ -1,14 +1,14 @@
 """The footer of a Parquet file."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from itertools import accumulate
-from operator import itemgetter
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pyiceberg_planutil._compat.python import cached_property
+from pyiceberg_planutil.core.row_groups import RowGroups
 
 _MEMORY_A_STORED_BYTE = 8
 
@@ -39,24 +39,22 @@ class Footer:
     def uncompressed_bytes(self, group: int, leaves: Iterable[int]) -> int:
         return sum(self.chunk(group, leaf).total_uncompressed_size for leaf in leaves)
 
-    def holds_any_of(self, group: int, positions: range) -> bool:
-        return bool(max(self.first_rows[group], positions.start) < min(self.first_rows[group + 1], positions.stop))
-
-    def owned_groups(self, owned: range) -> list[int]:
-        """Return the row groups whose midpoints lie in a range of bytes."""
-        start = bisect_left(self._midpoints, owned.start, key=itemgetter(0))
-        stop = bisect_left(self._midpoints, owned.stop, key=itemgetter(0))
-        return sorted(group for _, group in self._midpoints[start:stop])
+    def groups_holding(self, positions: range) -> list[int]:
+        """Return the row groups that hold any of some rows."""
+        first = bisect_right(self.first_rows, positions.start) - 1
+        end = min(bisect_left(self.first_rows, positions.stop), len(self.groups))
+        return [group for group in range(first, end) if self.groups[group].num_rows] if positions else []
 
     @cached_property
-    def _midpoints(self) -> list[tuple[int, int]]:
-        """The midpoint and number of each row group that has rows, in the file's order."""
-        return sorted((self._midpoint(group), group) for group in self._groups_with_rows())
+    def row_groups(self) -> RowGroups:
+        numbers = self._groups_with_rows()
+        rows = [self.groups[group].num_rows for group in numbers]
+        return RowGroups(list(map(self._span, numbers)), rows, self._file_size)
 
-    def _midpoint(self, group: int) -> int:
+    def _span(self, group: int) -> tuple[int, int]:
         start, _ = span(self.chunk(group, 0))
         _, end = span(self.chunk(group, self.metadata.num_columns - 1))
-        return (start + end) // 2
+        return start, end
 
     def _groups_with_rows(self) -> list[int]:
         return [index for index, group in enumerate(self.groups) if group.num_rows]

@@ -1,4 +1,4 @@
-"""Every row group, stripe and block has exactly one owner."""
+"""Every row has exactly one owner."""
 
 import gc
 import io
@@ -45,8 +45,16 @@ def test_the_range_that_holds_the_midpoint_owns_a_row_group(writer, shift, owner
     assert (parts[owner], parts[1 - owner]) == (list(range(100)), [])
 
 
-def test_a_cut_at_any_byte_loses_and_repeats_nothing(writer, file_format):
-    writer.append(file := writer.data_file({"id": range(6)}, Layout(file_format, 2), split_offsets=None))
+def test_a_cut_between_true_offsets_shares_a_row_group_by_rows(writer):
+    writer.append(file := writer.data_file(numbered(200), Layout(group_rows=100)))
+    first, second = file.split_offsets
+    parts = ids_by_range(writer.table, [first, first + -(-(second - first) // 4), second, file.file_size_in_bytes])
+    assert parts == [list(range(25)), list(range(25, 100)), list(range(100, 200))]
+
+
+@pytest.mark.parametrize("recorded", [{}, {"split_offsets": None}], ids=["offsets", "no offsets"])
+def test_a_cut_at_any_byte_loses_and_repeats_nothing(writer, file_format, recorded):
+    writer.append(file := writer.data_file({"id": range(6)}, Layout(file_format, 2), **recorded))
     parts = ids_by_range(writer.table, range(file.file_size_in_bytes + 1))
     assert [number for part in parts for number in part] == list(range(6))
 
