@@ -187,3 +187,20 @@ def test_the_unknown_type(table, rest, write):
     assert not difference(rows_of([table.read_generic(columns=tuple(rows.column_names)).expected]), rows_of([rows]))
     for task in as_list(table.java.newScan().planFiles()):
         assert "nothing" not in pq.read_schema(task.file().location()).names
+
+
+def test_parquets_own_reader_skips_no_page_that_matches(table, rest, write):
+    """Iceberg's readers pass the column index over. Spark's reader of plain Parquet uses it."""
+    table.create("x double, s string", properties=LARGE_ROW_GROUPS | {"write.parquet.page-row-limit": 2})
+    add_columns(table, token="uuid")
+    nan, texts = float("nan"), ["a", "b", "é", "z", "\U0001f600", "\uffff", "y", "z" * 5000]
+    rows = with_tokens(range(8)).append_column("x", [[1, 2, 3, 4, nan, nan, 8, 9]]).append_column("s", [texts])
+    write(ours := rest.load_table(table.name), rows)
+
+    (task,) = ours.scan().plan_files()
+    assert pq.read_metadata(task.file.file_path).row_group(0).column(0).has_column_index
+    plain = table.spark.read.schema("id long, x double, s string").parquet(task.file.file_path)
+    matching = {"id = 5": [5], "x > 8.5": [4, 5, 7], "x = 3": [2]} | {f"s = '{s}'": [n] for n, s in enumerate(texts)}
+    for where, expected in matching.items():
+        assert sorted(row.id for row in plain.where(where).collect()) == expected == ids_where(table, where)
+    assert [ids_where(table, f"token = '{token}'") for token in TOKENS] == [[0, 2, 4, 6], [1, 3, 5, 7]]

@@ -7,6 +7,7 @@ from pyiceberg.transforms import UnknownTransform
 from pyiceberg_planutil.errors import UnsupportedError
 
 _NEWEST_FORMAT_VERSION = 3
+_JAVA_LOCATIONS, _PYTHON_LOCATIONS = "write.location-provider.impl", "write.py-location-provider.impl"
 
 
 def require_writable(table: Table) -> None:
@@ -21,6 +22,12 @@ def require_writable(table: Table) -> None:
         )
     if "encryption.key-id" in table.properties:
         raise UnsupportedError("Writing does not support encryption: the table has the property encryption.key-id")
+    if _JAVA_LOCATIONS in table.properties and _PYTHON_LOCATIONS not in table.properties:
+        raise UnsupportedError(
+            f"The table property {_JAVA_LOCATIONS} names a Java class, which cannot place files from Python. Set"
+            f" {_PYTHON_LOCATIONS} to a class that does the same, or, for the usual places, to"
+            " pyiceberg.table.locations.SimpleLocationProvider"
+        )
     for field in table.spec().fields:
         if isinstance(field.transform, UnknownTransform):
             raise UnsupportedError(f"The partition field {field.name!r} has an unknown transform")

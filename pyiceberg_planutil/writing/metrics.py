@@ -4,6 +4,7 @@ pyiceberg's own count no NaNs, fail on dates past the year 9999, and overlook a 
 for Parquet to keep their bounds.
 """
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -23,12 +24,15 @@ from pyiceberg.utils.truncate import truncate_upper_bound_binary_string, truncat
 from pyiceberg_planutil.expressions.values import FLOAT_TYPES, unscaled
 from pyiceberg_planutil.io.casts import storage
 
+logger = logging.getLogger(__name__)
+
 Bounds: TypeAlias = tuple[bytes | None, bytes | None]
 Places: TypeAlias = tuple[int, ...] | None
 """Where a column is among the top-level ones and in their structs. None in a list or a map, where it has no metrics."""
 
 _MODES = "write.metadata.metrics"
-_DEFAULT_MODE = "truncate(16)"
+_DEFAULT_MODE = match_metrics_mode("truncate(16)")
+_NO_METRICS = match_metrics_mode("none")
 _MOST_INFERRED = 100
 _WITHOUT_BOUNDS = (MetricModeTypes.NONE, MetricModeTypes.COUNTS)
 _SIGN_BIT = 2**63
@@ -59,23 +63,36 @@ def leaves_of(stored: Schema, schema: Schema, properties: Mapping[str, str], ord
     found = list(_primitives(stored.fields, ()))
     top_level_first = sorted(found, key=lambda leaf: len(leaf[1] or ()) != 1)
     most_inferred = int(properties.get(f"{_MODES}.max-inferred-column-defaults", _MOST_INFERRED))
-    inferred = {field.field_id for field, _ in top_level_first[:most_inferred]}
+    inferred = {
+        field.field_id for field, _ in top_level_first[: _MOST_INFERRED if most_inferred < 0 else most_inferred]
+    }
     sorted_by = {field.source_id for field in order.fields if field.transform.preserves_order}
+    default = _mode(properties, "default", _DEFAULT_MODE)
 
     def mode_of(field_id: int, name: str) -> MetricsMode:
-        if own := properties.get(f"{_MODES}.column.{name}"):
-            return match_metrics_mode(own)
-        mode = match_metrics_mode(
-            properties.get(f"{_MODES}.default", _DEFAULT_MODE if field_id in inferred else "none")
-        )
-        return match_metrics_mode(_DEFAULT_MODE) if field_id in sorted_by and mode.type in _WITHOUT_BOUNDS else mode
+        mode = default or (_DEFAULT_MODE if field_id in inferred else _NO_METRICS)
+        if own := _mode(properties, f"column.{name}", mode):
+            return own
+        return _DEFAULT_MODE if field_id in sorted_by and mode.type in _WITHOUT_BOUNDS else mode
 
     leaves = []
     for field, places in found:
         name = schema.find_column_name(field.field_id) or field.name
-        mode = match_metrics_mode("none") if places is None else mode_of(field.field_id, name)
+        mode = _NO_METRICS if places is None else mode_of(field.field_id, name)
         leaves.append(Leaf(field.field_id, cast(types.PrimitiveType, field.field_type), name, places, mode))
     return leaves
+
+
+def _mode(properties: Mapping[str, str], name: str, fallback: MetricsMode) -> MetricsMode | None:
+    """Return the mode that a property gives, if it is set. As in Java, an unknown mode stops no write."""
+    key = f"{_MODES}.{name}"
+    if key not in properties:
+        return None
+    try:
+        return match_metrics_mode(properties[key])
+    except ValueError:
+        logger.warning("The table property %s is ignored, as it is no metrics mode: %r", key, properties[key])
+        return fallback
 
 
 class FileMetrics:

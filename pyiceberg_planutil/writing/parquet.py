@@ -15,6 +15,7 @@ from pyiceberg.types import BooleanType, NestedField, UnknownType
 from pyiceberg_planutil.arguments import MIB, byte_count
 from pyiceberg_planutil.io.casts import storage
 from pyiceberg_planutil.writing.columns import changed_fields
+from pyiceberg_planutil.writing.geometry import annotated, annotated_schema
 from pyiceberg_planutil.writing.metrics import FileMetrics, Leaf, leaves_of
 from pyiceberg_planutil.writing.output import NewFiles
 from pyiceberg_planutil.writing.sizes import FileSizes
@@ -31,6 +32,7 @@ _MOST_VALUES_AT_A_TIME = 1024  # PyArrow's default
 _MOSTLY_DISTINCT = 0.9
 _FULL = 0.97
 _SMALLEST_BLOOM_FILTER = 32
+_JAVA_LEVELS = {"zstd": 3}  # PyArrow's default is 1
 
 
 class ParquetFormat:
@@ -41,7 +43,7 @@ class ParquetFormat:
     ) -> None:
         self.schema = _as_stored(schema)
         """The columns that the files hold, and that batches must have."""
-        self._arrow_schema = self.schema.as_arrow()
+        self._arrow_schema = annotated_schema(self.schema)
         self._sizes = sizes
         settings = _Settings(properties)
         self._group_bytes = settings.number("row-group-size-bytes", 128 * MIB)
@@ -51,8 +53,8 @@ class ParquetFormat:
             self._options = settings.writer_options()
             footer = self._try_out()
             self._by_path = {footer.schema.column(position).path: leaf for position, leaf in enumerate(self._leaves)}
-            # Java takes Parquet's bounds of UUIDs for signed, and would skip row groups that match.
-            self._options["write_statistics"] = [path for path, leaf in self._by_path.items() if not leaf.is_uuid]
+            self._options["write_statistics"] = [p for p, leaf in self._by_path.items() if settings.statistics(leaf)]
+            self._encodable = {path: leaf for path, leaf in self._by_path.items() if settings.dictionary(leaf)}
             if blooms := {path: own for path, leaf in self._by_path.items() if (own := settings.bloom_filter(leaf))}:
                 self._options["bloom_filter_options"] = blooms
                 self._try_out()
@@ -72,7 +74,7 @@ class ParquetFormat:
                     while room := self._room(rows, written := sink.tell(), shrinkage):
                         files.raise_if_abandoned()
                         group, size = rows.take(room, self._group_rows)
-                        writer.write_table(group, len(group))
+                        writer.write_table(annotated(group, self._arrow_schema), len(group))
                         metrics.add(group)
                         shrinkage = (sink.tell() - written) / size
                         del group  # before the next one is taken
@@ -83,7 +85,7 @@ class ParquetFormat:
         """PyArrow checks the size of a page only between runs of values, so wide rows need short runs."""
         rows_in_a_page = self._options["data_page_size"] * len(sample) // max(sample.nbytes, 1)
         run = min(max(rows_in_a_page, 1), _MOST_VALUES_AT_A_TIME)
-        encoded = [path for path, leaf in self._by_path.items() if _is_worth_a_dictionary(leaf, sample)]
+        encoded = [path for path, leaf in self._encodable.items() if _is_worth_a_dictionary(leaf, sample)]
         return pq.ParquetWriter(sink, self._arrow_schema, use_dictionary=encoded, write_batch_size=run, **self._options)
 
     def _room(self, rows: "_Buffer", written: int, shrinkage: float) -> float:
@@ -125,7 +127,7 @@ class _Settings:
         level = self.text("compression-level") if codec in ("zstd", "gzip", "brotli") else ""
         return {
             "compression": codec,
-            "compression_level": int(level) if level else None,
+            "compression_level": int(level) if level else _JAVA_LEVELS.get(codec),
             "data_page_size": self.number("page-size-bytes", MIB),
             "max_rows_per_page": self.number("page-row-limit", 20_000),
             "dictionary_pagesize_limit": self.number("dict-size-bytes", 2 * MIB),
@@ -133,7 +135,17 @@ class _Settings:
             "store_decimal_as_integer": True,
             "store_schema": False,
             "write_page_checksum": True,
+            "write_page_index": True,
         }
+
+    def statistics(self, leaf: Leaf) -> bool:
+        """Java takes Parquet's bounds of UUIDs for signed, and would skip row groups that match."""
+        return not leaf.is_uuid and self.text(f"stats-enabled.column.{leaf.name}", "true") == "true"
+
+    def dictionary(self, leaf: Leaf) -> bool:
+        """Java Iceberg 1.9 cannot read a dictionary of UUIDs."""
+        default = self._properties.get("parquet.enable.dictionary", "true")
+        return not leaf.is_uuid and self.text(f"dict-encoding-enabled.column.{leaf.name}", default) == "true"
 
     def bloom_filter(self, leaf: Leaf) -> dict[str, float] | None:
         """PyArrow has no cap on a filter's size, so the number of distinct values is capped to what fits."""
@@ -161,8 +173,6 @@ def _as_stored(schema: Schema) -> Schema:
 
 def _is_worth_a_dictionary(leaf: Leaf, sample: pa.Table) -> bool:
     """PyArrow would fill a dictionary for each column before it gave up on one whose values do not repeat."""
-    if leaf.is_uuid:  # Java Iceberg 1.9 cannot read a dictionary of them.
-        return False
     if leaf.places is None or len(sample) < _FEW_VALUES:
         return True
     present = storage(leaf.values(sample).combine_chunks()).drop_null()
