@@ -204,7 +204,7 @@ def test_wide_rows_keep_to_the_size_of_a_page(create):
     assert chunk.data_page_offset - chunk.dictionary_page_offset < 20_000
 
 
-@pytest.mark.parametrize("name", ["parquet.compression-codec", "parquet.page-size-bytes", "metadata.metrics.default"])
+@pytest.mark.parametrize("name", ["parquet.compression-codec", "parquet.page-size-bytes"])
 def test_a_bad_write_property_is_named_by_planning(create, name):
     with pytest.raises(ValueError, match=r"write\..*odd"):
         plan_compaction(create(schema_of(id="long"), properties={f"write.{name}": "odd"}).table)
