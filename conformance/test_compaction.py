@@ -182,8 +182,8 @@ RACES = {
         lambda t: t.call("rewrite_position_delete_files", "options => map('rewrite-all', 'true')"),
         None,
     ),
-    "position_delete": (lambda t: t.delete("id = 7"), "gained a position delete"),
-    "update": (lambda t: t.update("n = -1", "id = 7"), "gained a position delete"),
+    "position_delete": (lambda t: t.delete("id = 7"), None),
+    "update": (lambda t: t.update("n = -1", "id = 7"), None),
     "copy_on_write": (copy_on_write, "no longer in the table"),
     "compaction": (lambda t: t.call("rewrite_data_files", "options => map('rewrite-all', 'true')"), "no longer in"),
 }

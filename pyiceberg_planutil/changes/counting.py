@@ -2,9 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
-from tempfile import TemporaryFile
-from threading import Lock
-from typing import IO, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.changes.comparison import Equality
 from pyiceberg_planutil.core.files import Ints, firsts_of
+from pyiceberg_planutil.io.spill import Spill, spilling
 from pyiceberg_planutil.io.threads import Job, Pace, in_order, on_this_thread
 from pyiceberg_planutil.reader.batches import concatenated
 
@@ -99,8 +98,8 @@ def summed(
         yield Counted.concatenate(chain.from_iterable(runs)).summed(equality)
         return
     run_all = _in_turn if depth else on_every_core
-    with TemporaryFile() as file:  # It has no name, so that nothing is left if the process is killed.
-        buckets = _Buckets(file, bucket_count, equality, depth)
+    with spilling(memory=0) as spill:
+        buckets = _Buckets(spill, bucket_count, equality, depth)
         consume(run_all(map(buckets.write, [run]) for run in runs))
         yield from run_all(
             summed(buckets.read(number), equality, rows, depth + 1) for number, rows in enumerate(buckets.rows)
@@ -131,15 +130,18 @@ def _in_turn(work: Iterable[Iterator[T]]) -> Generator[T, None, None]:
 
 
 class _Buckets:
-    """Rows in a file, by hash. Several threads may write at once, and afterwards read."""
+    """Rows in a spill, by hash. Several threads may write at once, and afterwards read."""
 
-    def __init__(self, file: IO[bytes], count: int, equality: Equality, depth: int) -> None:
-        self._file = file
+    def __init__(self, spill: Spill, count: int, equality: Equality, depth: int) -> None:
+        self._spill = spill
         self._equality = equality
         self._depth = depth
-        self._using_file = Lock()
-        self._places: list[list[tuple[int, int]]] = [[] for _ in range(count)]
-        self.rows = [0] * count
+        self._pieces: list[list[tuple[int, int]]] = [[] for _ in range(count)]
+        """Each bucket's batches in the spill, with their lengths."""
+
+    @property
+    def rows(self) -> list[int]:
+        return [sum(length for _, length in pieces) for pieces in self._pieces]
 
     def write(self, run: Sequence[Counted]) -> None:
         counted = Counted.concatenate(run)
@@ -147,23 +149,16 @@ class _Buckets:
             counted = counted.summed(self._equality)
         hashes = self._equality.hashes(counted.rows, seed=self._depth)
         top_bits = (hashes >> np.uint64(48)).astype(np.uint16)
-        numbers = (top_bits % len(self._places)).astype(np.uint8)
+        numbers = (top_bits % len(self._pieces)).astype(np.uint8)
         counts = counted.counts if self._depth else counted.counts.astype(np.int8)  # At first all are 1 or -1.
         rows = _sorted(counted.rows.append_column("count", pa.array(counts)), numbers)
-        self._schema = rows.schema
         for number, (start, end) in enumerate(pairwise([0, *np.bincount(numbers).cumsum().tolist()])):
             if start < end:
-                data = rows[start:end].serialize()
-                with self._using_file:
-                    self._places[number].append((self._file.tell(), self._file.write(data)))
-                    self.rows[number] += end - start
+                self._pieces[number].append((self._spill.add(rows[start:end]), end - start))
 
     def read(self, number: int) -> Iterator[Counted]:
-        for start, size in self._places[number]:
-            with self._using_file:
-                self._file.seek(start)
-                data = self._file.read(size)
-            rows = pa.ipc.read_record_batch(pa.py_buffer(data), self._schema)
+        for piece, _ in self._pieces[number]:
+            rows = self._spill.pop(piece)
             yield Counted(rows.remove_column(rows.num_columns - 1), rows.columns[-1].to_numpy())
 
 

@@ -4,14 +4,14 @@ They may if a scan would give the same rows from either, now. So this compares t
 were read under, and does not depend on the snapshots between, which may have expired or been rolled back.
 
 New files take the starting snapshot's sequence number. An equality delete up to that number has been applied to them,
-and a later one still applies.
+and a later one still applies. A later position delete names an old file, so the commit must carry it over.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from more_itertools import map_reduce
-from pyiceberg.manifest import DataFile, FileFormat
+from pyiceberg.manifest import DataFile
 from pyiceberg.table import FileScanTask
 from pyiceberg.table.refs import SnapshotRefType
 from pyroaring import BitMap64
@@ -21,8 +21,7 @@ from pyiceberg_planutil.core.files import data_sequence_number, v3_field
 from pyiceberg_planutil.manifests.records import scope_of
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.reader.equality import is_by_equality
-from pyiceberg_planutil.reader.opening import TableFiles
-from pyiceberg_planutil.reader.positions import deleted_positions
+from pyiceberg_planutil.writing.delete_files import positions_under
 from pyiceberg_planutil.writing.head import FileIdentity, Head, identity
 
 
@@ -39,6 +38,7 @@ class ConflictFinder:
         self._looked_at: object = None
         self._changed_inputs: dict[RewriteResult, str] = {}
         self._listings: dict[str, list[FileScanTask]] = {}
+        self._gained: dict[str, BitMap64] = {}
 
     def find(self, head: Head) -> dict[RewriteResult, str]:
         """Return the results that cannot be committed on a head, each with the reason."""
@@ -46,8 +46,19 @@ class ConflictFinder:
         if reason := self._of_table(head, later):
             return dict.fromkeys(self._results, reason)
         if head.snapshot == self._start.metadata.snapshot_by_name(self._branch):
+            self._looked_at, self._listings, self._gained = None, {}, {}
             return {}
         return self._of_moved_rows(head.table, later) | self._of_inputs(head, later)
+
+    def gained(self, result: RewriteResult) -> dict[str, BitMap64]:
+        """Return the positions that a result's old files have had deleted since planning, as of the last `find`."""
+        paths = (task.file.file_path for task in result.group.tasks)
+        return {path: self._gained[path] for path in paths if path in self._gained}
+
+    def delete_files(self, result: RewriteResult) -> Iterator[DataFile]:
+        """Yield the delete files of a result's old files, as of the last `find`."""
+        for then in result.group.tasks:
+            yield from self._listings.get(then.file.file_path, [then])[0].delete_files
 
     def _of_table(self, head: Head, later: set[DataFile]) -> str | None:
         start, spec = self._start, self._start.metadata.spec()
@@ -82,16 +93,34 @@ class ConflictFinder:
         if looked_at != self._looked_at:
             own = (task for task in head.tasks(holding) if task.file.file_path in self._paths)
             self._listings = map_reduce(own, lambda task: task.file.file_path)
-            files = TableFiles(self._start.metadata, self._start.schema, head.table.io)
             self._changed_inputs = {}
             for result in self._results:
-                reasons = (self._of_input(files, task, later) for task in result.group.tasks)
+                reasons = (self._of_input(task, later) for task in result.group.tasks)
                 if reason := next(filter(None, reasons), None):
                     self._changed_inputs[result] = reason
+            self._compare_positions(head.table, later)
             self._looked_at = looked_at
         return self._changed_inputs
 
-    def _of_input(self, files: TableFiles, then: FileScanTask, later: set[DataFile]) -> str | None:
+    def _compare_positions(self, table: TableView, later: set[DataFile]) -> None:
+        """Position delete files may have been rewritten, or be about other files, so their positions decide."""
+        changed = [
+            (result, then, deletes)
+            for result in self._results
+            if result not in self._changed_inputs
+            for then in result.group.tasks
+            if (deletes := self._listings[then.file.file_path][0].delete_files - later) != then.delete_files
+        ]
+        before = positions_under(table, [(then.file, then.delete_files) for _, then, _ in changed])
+        after = positions_under(table, [(then.file, deletes) for _, then, deletes in changed])
+        self._gained = {}
+        for (result, then, _), applied, deleted in zip(changed, before, after, strict=True):
+            if not applied <= deleted:
+                self._changed_inputs[result] = f"{then.file.file_path} has lost a position delete"
+            elif gained := deleted - applied:
+                self._gained[then.file.file_path] = gained
+
+    def _of_input(self, then: FileScanTask, later: set[DataFile]) -> str | None:
         path = then.file.file_path
         if path not in self._listings:
             return f"{path} is no longer in the table"
@@ -102,7 +131,9 @@ class ConflictFinder:
             return f"{path} has been removed and added again"
         if v3_field(now.file, "first_row_id") != v3_field(then.file, "first_row_id"):
             return f"{path} has been given row ids"
-        return _of_deletes(files, then, now.delete_files - later)
+        if set(filter(is_by_equality, now.delete_files - later)) != set(filter(is_by_equality, then.delete_files)):
+            return f"the equality deletes that were applied to {path} have changed"
+        return None
 
 
 class UnusedDeletes:
@@ -114,8 +145,11 @@ class UnusedDeletes:
         self._unused: set[FileIdentity] | None = None
         self._seen_manifests: set[str] = set()
 
-    def on(self, head: Head) -> list[DataFile]:
-        """After the first head, only new data manifests are read. So of new delete files, only vectors can be found."""
+    def on(self, head: Head, own: Iterable[DataFile]) -> list[DataFile]:
+        """After the first head, only new data manifests are read. So of new delete files, only `own` ones are found.
+
+        Those are the ones that name a replaced file and no other.
+        """
         if self._unused is None:
             later = later_equality_deletes(head, self._sequence_number)
             self._unused = {identity(file) for file in head.delete_files() if file not in later}
@@ -124,10 +158,8 @@ class UnusedDeletes:
             staying = np.flatnonzero([path not in self._replaced for path in files.source.paths(np.arange(len(files)))])
             self._unused.difference_update(map(identity, files.source.delete_files(staying)))
         self._seen_manifests.update(manifest.path for manifest in unseen)
-        return [file for file in head.delete_files() if identity(file) in self._unused or self._is_own_vector(file)]
-
-    def _is_own_vector(self, file: DataFile) -> bool:
-        return file.file_format == FileFormat.PUFFIN and v3_field(file, "referenced_data_file") in self._replaced
+        unused = self._unused.union(map(identity, own))
+        return [file for file in head.delete_files() if identity(file) in unused]
 
 
 def later_equality_deletes(head: Head, sequence_number: int) -> set[DataFile]:
@@ -136,21 +168,3 @@ def later_equality_deletes(head: Head, sequence_number: int) -> set[DataFile]:
         newer = map(entries.data_file, np.flatnonzero(entries.numbers("sequence_number") > sequence_number).tolist())
         later.update(filter(is_by_equality, newer))
     return later
-
-
-def _of_deletes(files: TableFiles, then: FileScanTask, now: set[DataFile]) -> str | None:
-    """Position delete files may have been rewritten, or be about other files, so their positions decide."""
-    if now == then.delete_files:
-        return None
-    path = then.file.file_path
-    if set(filter(is_by_equality, now)) != set(filter(is_by_equality, then.delete_files)):
-        return f"the equality deletes that were applied to {path} have changed"
-
-    def positions(deletes: set[DataFile]) -> BitMap64:
-        by_position = (delete for delete in deletes if not is_by_equality(delete))
-        return BitMap64().union(BitMap64(), *deleted_positions(files, by_position, then.file))
-
-    before, after = positions(then.delete_files), positions(now)
-    if before == after:
-        return None
-    return f"{path} has {'gained' if after - before else 'lost'} a position delete"

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from functools import partial
 
-from more_itertools import duplicates_everseen
+from more_itertools import duplicates_everseen, flatten
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot
 
+from pyiceberg_planutil.compaction.carrying import DeleteCarrier
 from pyiceberg_planutil.compaction.conflicts import ConflictFinder, UnusedDeletes
 from pyiceberg_planutil.compaction.groups import FileGroup
 from pyiceberg_planutil.compaction.rewriter import RewriteResult, check_counts
@@ -14,9 +16,11 @@ from pyiceberg_planutil.display.words import counted
 from pyiceberg_planutil.errors import CommitConflictError
 from pyiceberg_planutil.io.catalogs import reloaded
 from pyiceberg_planutil.io.faults import describe, redact
+from pyiceberg_planutil.io.spill import spilling
 from pyiceberg_planutil.manifests.lists import Manifest, read_manifest_list
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.writing.commit import Commit
+from pyiceberg_planutil.writing.delete_files import own_deletes
 from pyiceberg_planutil.writing.head import Head
 from pyiceberg_planutil.writing.operation import FileChanges
 from pyiceberg_planutil.writing.output import remove
@@ -51,11 +55,14 @@ class Replacer:
         _check(results)
         check_files(commit.io, [file for result in results for file in result.files])
         try:
-            snapshot = commit.run(replace.changes_on)
+            with spilling() as spill:
+                snapshot = commit.run(partial(replace.changes_on, DeleteCarrier(commit.io, commit.files, spill)))
         finally:
             self._sent |= commit.sent
         del self._unsettled[key]
         self._replaced |= replace.replaced
+        committed = (result for result in results if result not in replace.conflicts)
+        remove(commit.io, [path for result in committed for path in result.row_map.paths])
         if replace.conflicts:
             self.discard(replace.conflicts)
             raise _conflict_error(replace.conflicts, len(results), snapshot)
@@ -63,7 +70,7 @@ class Replacer:
 
     def discard(self, results: Iterable[RewriteResult]) -> None:
         """Remove those of the results' files that were never sent. A copy of the plan may have committed them."""
-        paths = {file.file_path for result in results for file in result.files} - self._sent
+        paths = {path for result in results for path in result.paths} - self._sent
         if not paths:
             return
         try:
@@ -85,7 +92,10 @@ class Replacer:
 
 
 class _Replace:
-    """The operation: it adds the new files, and removes the old ones with the delete files that only they needed."""
+    """The operation: it adds the new files with the deletes that are carried over, and removes the old ones.
+
+    The delete files that only the old ones needed go with them.
+    """
 
     def __init__(self, finder: ConflictFinder, results: Sequence[RewriteResult], sequence_number: int) -> None:
         self.conflicts: dict[RewriteResult, str] = {}
@@ -96,7 +106,7 @@ class _Replace:
         self._sequence_number = sequence_number
         self._unused_deletes = UnusedDeletes(sequence_number, frozenset())
 
-    def changes_on(self, head: Head) -> FileChanges | None:
+    def changes_on(self, carrier: DeleteCarrier, head: Head) -> FileChanges | None:
         self.conflicts = self._finder.find(head)
         clear = [result for result in self._results if result not in self.conflicts]
         old = [task.file for result in clear for task in result.group.tasks]
@@ -105,10 +115,12 @@ class _Replace:
             self.replaced, self._unused_deletes = paths, UnusedDeletes(self._sequence_number, paths)
         if not clear:
             return None
+        gained = {result: positions for result in clear if (positions := self._finder.gained(result))}
+        of_old_files = own_deletes(head, flatten(map(self._finder.delete_files, clear)))
         return FileChanges(
             Operation.REPLACE,
-            added=[file for result in clear for file in result.files],
-            removed=[*old, *self._unused_deletes.on(head)],
+            added=[*flatten(result.files for result in clear), *carrier.delete_files(head, gained)],
+            removed=[*old, *self._unused_deletes.on(head, of_old_files)],
             data_sequence_number=self._sequence_number,
         )
 

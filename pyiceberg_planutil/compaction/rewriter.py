@@ -9,23 +9,25 @@ from typing import Any
 import pyarrow as pa
 from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.table import FileScanTask
+from pyroaring import BitMap64
 
 from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.compaction.groups import FileGroup
+from pyiceberg_planutil.compaction.places import NotingReader, RowMap, store_places
 from pyiceberg_planutil.errors import RewriteError
 from pyiceberg_planutil.expressions.predicates import EVERYTHING
 from pyiceberg_planutil.io.faults import redact
+from pyiceberg_planutil.io.spill import spilling
 from pyiceberg_planutil.io.storage import without_catalog_access
 from pyiceberg_planutil.io.threads import Prefetch
-from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.writing.data_files import DataFileWriter
-from pyiceberg_planutil.writing.head import whole_file
+from pyiceberg_planutil.writing.moves import Moves
 from pyiceberg_planutil.writing.output import NewFiles
 from pyiceberg_planutil.writing.parquet import MOST_BUFFERED
 from pyiceberg_planutil.writing.sizes import FileSizes
 
-_READ_AHEAD = 8 * MIB
+_MOVES_IN_MEMORY = 32 * MIB
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,6 +38,13 @@ class RewriteResult:
     files: tuple[DataFile, ...]
     rows_read: int
     plan_id: str
+    row_map: RowMap
+    """Where each row has gone, for the deletes that arrive before the commit."""
+
+    @property
+    def paths(self) -> list[str]:
+        """All that the rewrite has left in the table's storage."""
+        return [*(file.file_path for file in self.files), *self.row_map.paths]
 
     def __repr__(self) -> str:
         return f"RewriteResult(files={len(self.files)}, rows_read={self.rows_read})"
@@ -52,7 +61,7 @@ class Rewriter:
         self._io = request.io
         keeps_lineage = request.metadata.format_version >= 3
         self._writer = DataFileWriter(request.metadata, sizes, sorts=True, keeps_lineage=keeps_lineage)
-        self._reader = TaskReader(replace(request, selected=self._writer.schema, row_filter=EVERYTHING))
+        self._reader = NotingReader(replace(request, selected=self._writer.schema, row_filter=EVERYTHING))
 
     def rewrite(self, group: FileGroup, on_rows: Callable[[int], object] = lambda _: None) -> RewriteResult:
         """Write a group's live rows into new files. If that fails, it removes them.
@@ -74,11 +83,15 @@ class Rewriter:
                 on_rows(len(batch))
                 yield batch
 
-        batches = self._reader.batches(map(whole_file, group.tasks), _READ_AHEAD)
+        read: dict[str, BitMap64] = {}
+        batches = self._reader.noted_batches(group.tasks, read)
         # Reading goes on while a row group is being written.
-        with closing(Prefetch(batches, pa.RecordBatch.get_total_buffer_size, MOST_BUFFERED // 2)) as ahead:
-            written = self._writer.write(counted(ahead), files, group.partition_in(self._writer.spec))
-        result = RewriteResult(group, tuple(written), rows_read, self.plan_id)
+        ahead = Prefetch(batches, pa.RecordBatch.get_total_buffer_size, MOST_BUFFERED // 2)
+        with closing(ahead), spilling(_MOVES_IN_MEMORY) as spill:
+            moves = Moves(spill, _most_rows(group))
+            written = self._writer.write(counted(ahead), files, group.partition_in(self._writer.spec), moves)
+            places = store_places(moves, files, self._writer.locations)
+        result = RewriteResult(group, tuple(written), rows_read, self.plan_id, RowMap(read, places))
         check_counts(result)
         return result
 
@@ -94,14 +107,20 @@ def check_counts(result: RewriteResult) -> None:
     tasks, read = result.group.tasks, result.rows_read
     if (written := sum(file.record_count for file in result.files)) != read:
         raise RewriteError(f"A group's new files hold {written:,} rows, but {read:,} were read")
-    least = sum(map(_fewest_rows, tasks))
-    most = sum(task.file.record_count if task.file.record_count > 0 else inf for task in tasks)  # some record none
+    if (mapped := sum(map(len, result.row_map.read.values()))) != read:
+        raise RewriteError(f"A rewrite noted the positions of {mapped:,} rows, but {read:,} were read")
+    least, most = sum(map(_fewest_rows, tasks)), _most_rows(result.group)
     if not least <= read <= most:
         limit = f"no fewer than {least:,}" if read < least else f"no more than {most:,}"
         raise RewriteError(
             f"Read {read:,} rows from the group that starts with {redact(tasks[0].file.file_path, {})}, but its"
             f" manifests allow {limit}: a file is not the one that was committed, or its record count is wrong"
         )
+
+
+def _most_rows(group: FileGroup) -> float:
+    """Some writers record no count."""
+    return sum(task.file.record_count if task.file.record_count > 0 else inf for task in group.tasks)
 
 
 def _fewest_rows(task: FileScanTask) -> int:

@@ -12,12 +12,12 @@ from pyiceberg_planutil.changes.comparison import equal_runs
 from pyiceberg_planutil.changes.tasks import CHANGE_COLUMNS, CHANGE_ORDINAL, CHANGE_TYPE, DELETE, INSERT
 from pyiceberg_planutil.core.files import Flags, Ints, firsts_of
 from pyiceberg_planutil.expressions.columns import FieldFinder, columns_of
+from pyiceberg_planutil.io.spill import Spill
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.reader.batches import empty_batch
 from pyiceberg_planutil.reader.selection import Keys
 from pyiceberg_planutil.writing.columns import Converter, GivenColumns, changed_fields
 from pyiceberg_planutil.writing.rows import GivenRows
-from pyiceberg_planutil.writing.spill import Spill
 
 _INSERTS = (INSERT, "UPDATE_AFTER")
 _DELETES = (DELETE, "UPDATE_BEFORE")

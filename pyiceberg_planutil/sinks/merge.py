@@ -1,30 +1,26 @@
 """Applying each micro-batch to an Iceberg table by key, exactly once."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 from pyiceberg.manifest import DataFile
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation
-from pyroaring import BitMap64
 
 from pyiceberg_planutil.errors import UnsupportedError
+from pyiceberg_planutil.io.spill import Spill, spilling
 from pyiceberg_planutil.manifests.table import TableView
-from pyiceberg_planutil.reader.equality import is_by_equality
-from pyiceberg_planutil.reader.opening import TableFiles
-from pyiceberg_planutil.reader.positions import deleted_positions
 from pyiceberg_planutil.reader.selection import LINEAGE_COLUMNS
 from pyiceberg_planutil.sinks.last_changes import LastChanges, key_of
-from pyiceberg_planutil.sinks.old_rows import OldRowFinder, OldRows, row_ids_for
+from pyiceberg_planutil.sinks.old_rows import OldRowFinder, row_ids_for
 from pyiceberg_planutil.sinks.once import write_once
 from pyiceberg_planutil.streaming.runner import MicroBatch
 from pyiceberg_planutil.writing.data_files import DataFileWriter
-from pyiceberg_planutil.writing.delete_files import DeletedRows, write_deletes
+from pyiceberg_planutil.writing.delete_files import DeletedRows, DeleteWriter, own_deletes
 from pyiceberg_planutil.writing.head import Head
 from pyiceberg_planutil.writing.operation import FileChanges
 from pyiceberg_planutil.writing.output import NewFiles
 from pyiceberg_planutil.writing.rows import ArrowStream, GivenRows, check_is_stream
-from pyiceberg_planutil.writing.spill import Spill, spilling
 
 
 def merge_once(table: Table, batch: MicroBatch, rows: ArrowStream, key: str | Sequence[str] | None = None) -> bool:
@@ -65,38 +61,22 @@ class _Merge:
         with GivenRows(rows) as given:
             self._changes = LastChanges(given, table.schema, keys, spill)
         self._finder = OldRowFinder(table.schema, keys, self._changes.keys)
-        self._deletes: dict[Hashable, DataFile] = {}
+        self._deletes: DeleteWriter | None = None
         self._data_files: list[DataFile] | None = None
         self._row_ids: pa.Array | None = None
 
     def changes_on(self, head: Head, files: NewFiles) -> FileChanges:
         old_rows = self._finder.find(head)
-        file_scoped = head.deletes.file_scoped_paths()
-        deletes = self._write_deletes(head.table, old_rows, file_scoped, files)
-        replaced = [delete for old in old_rows for delete in old.delete_files if delete.file_path in file_scoped]
+        self._deletes = self._deletes or DeleteWriter(files)
+        deleted = [DeletedRows(old.file, old.positions, old.delete_files) for old in old_rows]
+        deletes = self._deletes.write(head, deleted)
+        replaced = own_deletes(head, (delete for old in old_rows for delete in old.delete_files))
         has_lineage = head.table.metadata.format_version >= 3
         row_ids = row_ids_for(self._changes.inserted_keys, old_rows) if has_lineage else None
         data_files = self._write_rows(row_ids, files)
         if not deletes:
             return FileChanges(Operation.APPEND, data_files)
         return FileChanges(Operation.OVERWRITE if data_files else Operation.DELETE, [*data_files, *deletes], replaced)
-
-    def _write_deletes(
-        self, table: TableView, old_rows: Sequence[OldRows], file_scoped: set[str], files: NewFiles
-    ) -> list[DataFile]:
-        """A data file's new delete file takes in its earlier ones. A vector must take in all its position deletes."""
-        opener = TableFiles(table.metadata, table.schema, table.io)
-        takes_in_all = table.metadata.format_version >= 3
-        missing = [old for old in old_rows if old.state not in self._deletes]
-        deleted = []
-        for old in missing:
-            by_position = (delete for delete in old.delete_files if not is_by_equality(delete))
-            taken_in = [delete for delete in by_position if takes_in_all or delete.file_path in file_scoped]
-            earlier = deleted_positions(opener, taken_in, old.file)
-            deleted.append(DeletedRows(old.file, BitMap64().union(old.positions, *earlier)))
-        for old, written in zip(missing, write_deletes(table.metadata, deleted, files), strict=True):
-            self._deletes[old.state] = written
-        return [self._deletes[old.state] for old in old_rows]
 
     def _write_rows(self, row_ids: pa.Array | None, files: NewFiles) -> list[DataFile]:
         """An updated row keeps its id. So the rows are written again if another writer has changed those."""

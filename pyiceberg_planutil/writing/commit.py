@@ -3,7 +3,7 @@
 - The table changes in one call to the catalog, which requires the branch to be where the operation saw it.
 - All attempts have one snapshot id, so at most one lands, however they are delayed or repeated.
 - What was sent is never removed. No reload proves that a commit did not land: it may be stale, or come after an expiry.
-  The one exception is the unused manifests and moved vectors of earlier attempts, once a later one has succeeded.
+  The one exception is those of `Commit.files` that only earlier attempts named, once a later one has succeeded.
 """
 
 import logging
@@ -71,16 +71,17 @@ class Commit:
         try:
             snapshot = self._settle(changes_on)
         finally:
-            self._files.abandon(keep=self.sent)
+            self.files.abandon(keep=self.sent)
             self._start_afresh()
         if snapshot is not None:
             self._log(snapshot, time.monotonic() - started)
         return snapshot
 
     def _start_afresh(self) -> None:
-        self._files = NewFiles(self.io)
-        self._manifests = SnapshotManifests(self._snapshot_id, self._files)
-        self._vectors = VectorMover(self._files)
+        self.files = NewFiles(self.io)
+        """Those of the next `run`, which removes the ones that the table cannot need. An operation may add its own."""
+        self._manifests = SnapshotManifests(self._snapshot_id, self.files)
+        self._vectors = VectorMover(self.files)
 
     def _settle(self, changes_on: ChangesOn) -> Snapshot | None:
         try:
@@ -154,7 +155,7 @@ class Commit:
             secrets = {"io": self.io.properties, "catalog": table.catalog.properties}
             raise _FailedAttemptError(answer, without_secrets(error, secrets)) from None
         if _has_landed_as(table.metadata, snapshot):
-            self.sent -= set(self._files.paths) - named
+            self.sent -= set(self.files.paths) - named
         return snapshot
 
     def _write_snapshot(self, head: Head, changes: FileChanges, rows: list[ListRow]) -> Snapshot:
@@ -173,7 +174,7 @@ class Commit:
             rows, taken = with_row_ids(rows, first_row_id)
             fields |= {"first-row-id": first_row_id, "added-rows": taken}
         snapshot = Snapshot.model_validate(fields)
-        self._files.write(snapshot.manifest_list, manifest_list(metadata.format_version, snapshot, rows))
+        self.files.write(snapshot.manifest_list, manifest_list(metadata.format_version, snapshot, rows))
         return snapshot
 
     def _raise_unknown(self, cause: Exception) -> NoReturn:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any
 from uuid import uuid4
 
@@ -20,18 +20,19 @@ from pyiceberg.types import NestedField, StructType
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.io.catalogs import file_io
 from pyiceberg_planutil.io.faults import redact
+from pyiceberg_planutil.io.spill import spilling
 from pyiceberg_planutil.io.storage import REMOTE_THREADS, is_local, without_catalog_access
 from pyiceberg_planutil.io.threads import Job, Pace, in_order, on_this_thread
 from pyiceberg_planutil.reader.selection import LINEAGE_COLUMNS
 from pyiceberg_planutil.writing.checks import require_writable
 from pyiceberg_planutil.writing.columns import Converter, GivenColumns
+from pyiceberg_planutil.writing.moves import Moves
 from pyiceberg_planutil.writing.output import NewFiles
 from pyiceberg_planutil.writing.parquet import MOST_BUFFERED, ParquetFormat
 from pyiceberg_planutil.writing.partitions import Partition, by_partition, folder_key
 from pyiceberg_planutil.writing.rows import ArrowStream, GivenRows
 from pyiceberg_planutil.writing.sizes import FileSizes
 from pyiceberg_planutil.writing.sorting import sorted_rows
-from pyiceberg_planutil.writing.spill import spilling
 
 _MOST_LARGE_PARTITIONS_AT_ONCE = 4
 
@@ -82,27 +83,45 @@ class DataFileWriter:
         if self.sort_order and any(isinstance(f.transform, UnknownTransform) for f in self.sort_order.fields):
             raise UnsupportedError("The table's sort order has an unknown transform")
         self._table_uuid = metadata.table_uuid
-        self._locations = Locations(metadata)
+        self.locations = Locations(metadata)
         sizes = sizes or FileSizes.of(metadata.properties)
         self._format = ParquetFormat(self.schema, metadata.properties, sizes, metadata.sort_order())
 
     def write(
-        self, batches: Iterable[pa.RecordBatch], files: NewFiles, partition: Partition | None = None
+        self,
+        batches: Iterable[pa.RecordBatch],
+        files: NewFiles,
+        partition: Partition | None = None,
+        moves: Moves | None = None,
     ) -> list[DataFile]:
-        """Write all the rows. `partition` is the one that they are all in, if that is known."""
+        """Write all the rows. `partition` is the one that they are all in, if that is known.
+
+        The files hold the rows in the order in which they were given, or else `moves` learns where each has gone.
+        """
         stored = self._as_stored(batches)
         if self.spec.is_unpartitioned():
             partition = (None,) * len(self.spec.fields)
-        if partition is not None:
+        if partition is not None and self.sort_order is None:
             return list(self._write_partition(partition, stored, files))
+
+        def written(partition: Partition, rows: Iterable[pa.RecordBatch], first_place: int) -> Iterator[DataFile]:
+            if self.sort_order is not None:
+                rows = sorted_rows(rows, self.sort_order, self._format.schema)
+            return self._write_partition(partition, moves.noted(rows, first_place) if moves else rows, files)
+
+        stored = moves.numbered(stored) if moves else stored
+        if partition is not None:
+            return list(written(partition, stored, 0))
         with spilling() as spill:
+            divided = by_partition(stored, self.spec, self._format.schema, spill)
+            first_places = accumulate((rows.record_count for rows in divided), initial=0)
             jobs = [
-                Job(self._write_partition(rows.partition, map(spill.get, rows.batches), files), rows.size_bytes)
-                for rows in by_partition(stored, self.spec, self._format.schema, spill)
+                Job(written(rows.partition, map(spill.pop, rows.batches), first_place), rows.size_bytes)
+                for rows, first_place in zip(divided, first_places, strict=False)
             ]
             is_serial = len(jobs) <= 1 or self.sort_order is not None  # each sort takes memory of its own
-            with closing(on_this_thread(jobs) if is_serial else in_order(jobs, self._pace())) as written:
-                return list(written)
+            with closing(on_this_thread(jobs) if is_serial else in_order(jobs, self._pace())) as new_files:
+                return list(new_files)
 
     def _as_stored(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         batches = filter(len, batches)
@@ -114,9 +133,7 @@ class DataFileWriter:
         self, partition: Partition, batches: Iterable[pa.RecordBatch], files: NewFiles
     ) -> Iterator[DataFile]:
         order = self.sort_order
-        if order is not None:
-            batches = sorted_rows(batches, order, self._format.schema)
-        new_path = partial(self._locations.data_file, folder_key(self.spec, self.schema, partition), ".parquet")
+        new_path = partial(self.locations.data_file, folder_key(self.spec, self.schema, partition), ".parquet")
         for facts in self._format.write(batches, files, new_path):
             sort_order_id = None if order is None else order.order_id
             file = content_file(self.spec.spec_id, partition, sort_order_id=sort_order_id, **facts)
@@ -126,7 +143,7 @@ class DataFileWriter:
     def _pace(self) -> Pace:
         """Small partitions wait mostly for an object store, so many are written at once."""
         cores = pa.cpu_count()
-        threads = cores if self._locations.is_local else REMOTE_THREADS
+        threads = cores if self.locations.is_local else REMOTE_THREADS
         large = min(cores, _MOST_LARGE_PARTITIONS_AT_ONCE)
         return Pace(large, cheap_jobs=2 * threads, budget=MOST_BUFFERED, cheap_threads=threads)
 

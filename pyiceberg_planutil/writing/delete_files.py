@@ -8,9 +8,10 @@ file of its own, and a commit that removes another writer's vector moves those t
 import json
 import struct
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,8 +28,11 @@ from pyiceberg_planutil.core.files import MAX_BYTES, v3_field
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.io.storage import open_file, threads_for
 from pyiceberg_planutil.io.threads import map_in_order
+from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.reader.batches import BATCH_ROWS
-from pyiceberg_planutil.reader.positions import DELETE_COLUMNS, VECTOR_MAGIC
+from pyiceberg_planutil.reader.equality import is_by_equality
+from pyiceberg_planutil.reader.opening import TableFiles
+from pyiceberg_planutil.reader.positions import DELETE_COLUMNS, VECTOR_MAGIC, deleted_positions
 from pyiceberg_planutil.reader.selection import POSITION_COLUMN
 from pyiceberg_planutil.writing.data_files import Locations, content_file
 from pyiceberg_planutil.writing.head import FileIdentity, Head, identity
@@ -44,6 +48,59 @@ _DELETE_PREFIX = "write.delete.parquet."
 class DeletedRows(NamedTuple):
     data_file: DataFile
     positions: BitMap64
+    delete_files: Collection[DataFile] = ()
+    """Those that apply to the data file already."""
+
+
+class DeleteWriter:
+    """Writes the deleted positions of one snapshot. Its attempts share the files whose positions stay the same."""
+
+    def __init__(self, files: NewFiles) -> None:
+        self._files = files
+        self._written: dict[Hashable, tuple[BitMap64, DataFile]] = {}
+
+    def write(self, head: Head, deleted: Sequence[DeletedRows]) -> list[DataFile]:
+        """Return a delete file, or a vector, for each of the data files in turn.
+
+        Each takes in its data file's `own_deletes`, which the snapshot must remove. A vector takes in the other
+        position deletes too, because none applies beside it.
+        """
+        table, version = head.table, head.table.metadata.format_version
+        own = head.deletes.file_scoped_paths()
+
+        def taken_in(rows: DeletedRows) -> list[DataFile]:
+            return [delete for delete in rows.delete_files if version >= 3 or delete.file_path in own]
+
+        keys = [(version, rows.data_file.file_path, frozenset(map(identity, taken_in(rows)))) for rows in deleted]
+        missing = {key: rows for key, rows in zip(keys, deleted, strict=True) if not self._has(key, rows)}
+        earlier = positions_under(table, [(rows.data_file, taken_in(rows)) for rows in missing.values()])
+        whole = [
+            DeletedRows(rows.data_file, rows.positions | positions)
+            for rows, positions in zip(missing.values(), earlier, strict=True)
+        ]
+        for (key, rows), file in zip(missing.items(), write_deletes(table.metadata, whole, self._files), strict=True):
+            self._written[key] = rows.positions, file
+        return [self._written[key][1] for key in keys]
+
+    def _has(self, key: Hashable, rows: DeletedRows) -> bool:
+        return key in self._written and self._written[key][0] == rows.positions
+
+
+def own_deletes(head: Head, delete_files: Iterable[DataFile]) -> list[DataFile]:
+    """Return the vectors, and the position delete files that name one data file. No other data file needs them."""
+    file_scoped = head.deletes.file_scoped_paths()
+    return [delete for delete in delete_files if delete.file_path in file_scoped]
+
+
+def positions_under(table: TableView, files: Sequence[tuple[DataFile, Iterable[DataFile]]]) -> list[BitMap64]:
+    """Return for each data file all the positions that some delete files remove. Equality deletes are passed over."""
+    opener = TableFiles(table.metadata, table.schema, table.io)
+
+    def positions(file: tuple[DataFile, Iterable[DataFile]]) -> BitMap64:
+        data, deletes = file
+        return BitMap64().union(BitMap64(), *deleted_positions(opener, filterfalse(is_by_equality, deletes), data))
+
+    return list(map_in_order(positions, files, threads_for(table.metadata.location)))
 
 
 def write_deletes(metadata: TableMetadata, deleted: Sequence[DeletedRows], files: NewFiles) -> list[DataFile]:

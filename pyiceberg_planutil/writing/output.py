@@ -1,12 +1,11 @@
-"""Creating files in a table's storage and in the temporary folder, and removing those that came to nothing."""
+"""Creating files in a table's storage, and removing those that came to nothing."""
 
 import logging
 from collections.abc import Collection, Container, Iterator
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, suppress
 from io import BytesIO
-from tempfile import SpooledTemporaryFile, gettempdir
-from typing import Any, BinaryIO, cast
+from typing import Any
 
 import pyarrow as pa
 from more_itertools import consume
@@ -15,12 +14,12 @@ from pyiceberg.io import FileIO
 from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.errors import RewriteError
 from pyiceberg_planutil.io.faults import describe, raised_as, redact
+from pyiceberg_planutil.io.spill import temporary_file, temporary_folder_errors
 from pyiceberg_planutil.io.storage import delete, is_local, threads_for, write_whole
 from pyiceberg_planutil.io.threads import map_in_order
 
 logger = logging.getLogger(__name__)
 
-_SMALL_TEMPORARY_FILE = 8 * MIB  # which stays in memory
 _WRITE_BUFFER = 4 * MIB  # Each write to a Python stream waits for the GIL.
 
 
@@ -113,27 +112,6 @@ def remove(io: FileIO, paths: Collection[str]) -> None:
         consume(map_in_order(remove_one, paths, threads_for(min(paths))))
     if failures:
         logger.warning("Left some of %d unused files, after failing to remove %s", len(paths), failures[0])
-
-
-@contextmanager
-def temporary_file() -> Iterator[BinaryIO]:
-    """Give a file with no name, so that nothing is left if the process is killed."""
-    file = SpooledTemporaryFile(_SMALL_TEMPORARY_FILE, prefix="planutil-")  # noqa: SIM115
-    try:
-        yield cast(BinaryIO, file)
-    finally:
-        with suppress(OSError):  # from flushing bytes that are no longer wanted
-            file.close()
-
-
-def temporary_folder_errors() -> raised_as:
-    """Return a block whose failures name the temporary folder."""
-
-    def error(reason: str) -> RewriteError:
-        advice = "Make room there, or set TMPDIR to another folder."
-        return RewriteError(f"Cannot write in the temporary folder {gettempdir()} ({reason}). {advice}")
-
-    return raised_as(error, {})
 
 
 @contextmanager

@@ -17,11 +17,11 @@ from pyiceberg.typedef import Record
 
 from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.core.files import Ints, partition_tuple
+from pyiceberg_planutil.io.spill import Spill
 from pyiceberg_planutil.io.threads import map_in_order
 from pyiceberg_planutil.manifests.records import partition_key
 from pyiceberg_planutil.reader.batches import concatenated
 from pyiceberg_planutil.reader.equality import as_key
-from pyiceberg_planutil.writing.spill import Spill
 from pyiceberg_planutil.writing.transforms import transformed
 
 Partition: TypeAlias = tuple[Any, ...]
@@ -37,6 +37,7 @@ class PartitionRows:
 
     partition: Partition
     batches: list[int] = field(default_factory=list)
+    record_count: int = 0
     size_bytes: int = 0
 
 
@@ -53,6 +54,7 @@ def by_partition(
         for partition, rows in _divided(concatenated(run), spec, schema):
             own = found.setdefault(partition_key(partition), PartitionRows(partition))
             own.batches.append(spill.add(rows))
+            own.record_count += len(rows)
             own.size_bytes += rows.nbytes
     return list(found.values())
 

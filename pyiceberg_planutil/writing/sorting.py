@@ -24,9 +24,8 @@ from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.errors import RewriteError
 from pyiceberg_planutil.expressions.values import FLOAT_TYPES
 from pyiceberg_planutil.io.decoder import datafusion_may_hang
+from pyiceberg_planutil.io.spill import temporary_folder_errors
 from pyiceberg_planutil.io.threads import Prefetch
-from pyiceberg_planutil.writing.output import temporary_folder_errors
-from pyiceberg_planutil.writing.spill import LIGHT_COMPRESSION
 from pyiceberg_planutil.writing.transforms import transformed
 
 # A sort holds an eighth of its rows before it spills, within these bounds, and besides that a few of the widest.
@@ -130,11 +129,11 @@ def _stage(batches: Iterable[pa.RecordBatch], order: SortOrder, schema: Schema, 
         _Key(name, field.direction == SortDirection.ASC, field.null_order == NullOrder.NULLS_FIRST)
         for name, field in zip(names, order.fields, strict=True)
     ]
-    return _Sort(folder, staged.schema, keys, len(schema.fields), sizes)
+    return _Sort(folder, staged.schema, keys, sum(name.startswith("c") for name in staged.column_names), sizes)
 
 
 def _write_staged(rows: pa.Table, path: Path, sizes: _Sizes) -> None:
-    options = LIGHT_COMPRESSION if sizes.is_large else None
+    options = pa.ipc.IpcWriteOptions(compression="lz4") if sizes.is_large else None
     with temporary_folder_errors(), pa.ipc.new_file(str(path), rows.schema, options=options) as writer:
         for batch in rows.to_batches(_rows_in(_STAGED_BATCH_BYTES, len(rows), rows.nbytes)):
             sizes.add(batch)

@@ -147,7 +147,7 @@ def test_files_that_a_writer_joins_in_any_order_need_no_temporary_file(create, m
     expected = is_hit.sum() * (2 if edit == "update" else 1)
     monkeypatch.setattr(batches, "JOINED_BYTES", 1)
     monkeypatch.setattr(counting, "MEMORY_BYTES", 100 * (expected + 10_000))
-    monkeypatch.setattr(counting, "TemporaryFile", None)
+    monkeypatch.setattr(counting, "spilling", None)
     assert len(last_commit(writer).to_arrow()) == expected
     if key == "number" and edit != "insert":  # A filter leaves most files with no rows.
         assert last_commit(writer, row_filter="id IN (100, 101)").to_arrow()["id"].to_pylist() == [100]

@@ -262,7 +262,6 @@ def add_again(writer, files):
 
 
 CONFLICTS = {
-    "gained a position delete": lambda writer, files: writer.delete(writer.position_deletes({files[1]: [0]})),
     "no longer in the table": lambda writer, files: writer.delete(files[1]),
     "is no longer in": lambda writer, files: plan_compaction(writer.table).run(),
     "is no longer": lambda writer, files: writer.table.delete("id = 9"),
@@ -373,12 +372,12 @@ def test_each_attempt_looks_for_conflicts(writer, catalog):
     plan, results = rewritten(writer.table)
 
     def overtaken(commit):
-        writer.delete(writer.position_deletes({files[0]: [0]}))
+        writer.delete(files[0])
         return commit()
 
-    with around_commits(catalog, overtaken), pytest.raises(CommitConflictError, match="gained a position delete"):
+    with around_commits(catalog, overtaken), pytest.raises(CommitConflictError, match="no longer in the table"):
         plan.commit(results)
-    assert ids(writer.table) == ALL[1:]
+    assert ids(writer.table) == ALL[4:]
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ class CompactedTable(base.EvolvingTable):
             steps[lambda rng: self.rewrite_files(rng, "overwrite")] = True
         if self.live and self.table.format_version > 1:
             specs = {file.spec_id for file in self.live} | {self.table.spec().spec_id}
-            steps |= {self.delete_positions: True, self.delete_keys: len(specs) > 1, self.upsert: False}
+            steps |= {self.delete_positions: False, self.delete_keys: len(specs) > 1, self.upsert: False}
         return steps
 
     def readd(self, rng):

@@ -164,12 +164,12 @@ def test_the_groups_that_do_not_conflict_are_committed(create):
     writer = create(schema_of(id="long"))
     files = fill(writer, files=8)
     plan = plan_compaction(served(writer), rewrite_all=True, max_file_group_size=1)
-    writer.delete(writer.position_deletes({files[3]: [0]}))
+    writer.delete(files[3])
 
     with pytest.raises(CommitConflictError, match=r"Cannot commit 1 of 8 groups.*The others are in snapshot"):
         plan.run()
 
-    assert ids(writer.table) == [number for number in range(32) if number != 12]
+    assert ids(writer.table) == [number for number in range(32) if number // 4 != 3]
     assert writer.table.current_snapshot().summary["deleted-data-files"] == "7"
     assert stored_files(writer.table) == named_files(writer.table)
 
