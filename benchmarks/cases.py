@@ -52,7 +52,9 @@ TEN_MILLION = {"rows": 10_000_000}
 LESS_A_TENTH = {"rows": 9_001_210}
 UPDATED = {"rows": 199_746}
 MERGED = {"rows": 181_819}
-BY_KEY = {"sort_by": "key"}
+BY_KEY = {"sort_by": ["key"]}
+BY_DEVICE = {"sort_by": ["device", "id"]}
+SORTS_FASTER = (faster(1.2, "polars"), faster(2, "polars", goal=True), Target("peak_mb", 1000))
 WORKERS = (2, 8, 32, 128, 1000)
 
 # fmt: off
@@ -245,8 +247,11 @@ COMPACTION = [
             expected={"rows": 6_000_000},
             targets=(faster(6, "spark-sql"), Target("seconds", 1, "polars"), faster(2, "polars", goal=True))),
     compact("compact-sorted", "3,000 files of 2,000 rows, into a sort order", "spark-3k-files",
-            sides=("ours", "polars"), options=BY_KEY, expected={"rows": 6_000_000},
-            targets=(faster(1, "polars"), faster(2, "polars", goal=True), Target("peak_mb", 1000))),
+            sides=("ours", "polars"), options=BY_KEY, expected={"rows": 6_000_000}, targets=SORTS_FASTER),
+    compact("compact-readings", "10 million rows of device, time and value, sorted by the first two", "spark-readings",
+            sides=("ours", "polars"), options=BY_DEVICE, expected=TEN_MILLION, targets=SORTS_FASTER),
+    compact("compact-two-longs", "20 million rows of two longs, sorted by both", "spark-two-longs",
+            sides=("ours", "polars"), options=BY_DEVICE, expected={"rows": 20_000_000}, targets=SORTS_FASTER),
     compact("compact-position", "10 million rows in 10 partitions, after a `MERGE` of 1%",
             "spark-merge-position-parts", sides=("ours", "spark-sql", "polars")),
     compact("compact-vector", "10 million rows, deletion vectors of 10%", "spark-delete-vector",
@@ -256,7 +261,10 @@ COMPACTION = [
     compact("compact-5gb", "One group of 5 GB, in 50 files", "5gb-group", sides=("ours",),
             expected={"rows": 200_000_000}, targets=(Target("peak_mb", 1000),)),
     compact("compact-5gb-sorted", "The same group, into a sort order", "5gb-group", sides=("ours",), options=BY_KEY,
-            expected={"rows": 200_000_000}, time_limit=600, targets=(Target("peak_mb", 1500),)),
+            expected={"rows": 200_000_000}, time_limit=600, targets=(Target("peak_mb", 1000),)),
+    compact("compact-8-sorted", "Eight groups of 200 MB into a sort order, as if on 32 cores", "16-large-files",
+            sides=("ours",), options=BY_KEY | {"cores": 32, "group_size": "250MB"}, expected={"rows": 64_000_000},
+            time_limit=300, targets=(Target("peak_mb", 1500),)),
 ]
 
 SINKS = [

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyiceberg.table import Table
 
@@ -30,9 +31,16 @@ def answer_of(job: Job, table: Table) -> Answer:
             ids = pq.read_table(path, columns=["id"], partitioning=None)
             answer = {"rows": answer["rows"] + len(ids), "id_sum": answer["id_sum"] + answers.sum_ids(ids)}
             if sort_by:
-                keys = pq.read_table(path, columns=[sort_by], partitioning=None)[sort_by].to_numpy()
-                assert np.all(keys[:-1] <= keys[1:]), f"{path} is not sorted"
+                assert _is_sorted(pq.read_table(path, columns=sort_by, partitioning=None)), f"{path} is not sorted"
     return answer
+
+
+def _is_sorted(keys: pa.Table) -> bool:
+    in_order = pa.scalar(True)
+    for column in reversed(keys.columns):
+        before, after = column[:-1], column[1:]
+        in_order = pc.or_(pc.less(before, after), pc.and_(pc.equal(before, after), in_order))
+    return bool(pc.all(in_order, min_count=0).as_py())
 
 
 def _local(location: str) -> Path:

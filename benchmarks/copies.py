@@ -19,11 +19,12 @@ def scratch() -> TemporaryDirectory[str]:
 
 
 def copy_metadata(job: Job, folder: Path, properties: dict[str, str] | None = None) -> str:
-    """Copy the job's table into `folder`. With the option `sort_by`, the copy has that column as its sort order."""
+    """Copy the job's table into `folder`. With the option `sort_by`, the copy is sorted by those columns."""
     metadata = job.table().metadata
     changes: dict[str, object] = {"properties": metadata.properties | (properties or {})}
-    if column := job.options.get("sort_by"):
-        order = SortOrder(SortField(metadata.schema().find_field(column).field_id, IdentityTransform()), order_id=1)
+    if columns := job.options.get("sort_by"):
+        fields = (SortField(metadata.schema().find_field(name).field_id, IdentityTransform()) for name in columns)
+        order = SortOrder(*fields, order_id=1)
         changes |= {"sort_orders": [*metadata.sort_orders, order], "default_sort_order_id": order.order_id}
     return tables.write_copy(metadata, folder, **changes)
 

@@ -188,7 +188,11 @@ def compact(job: Job) -> Answer:
     from benchmarks.compaction import time_in_catalog
     from pyiceberg_planutil.compaction import plan_compaction
 
-    return time_in_catalog(job, lambda table: plan_compaction(table, rewrite_all=True).run())
+    pa.set_cpu_count(job.options.get("cores", pa.cpu_count()))
+    group_size = job.options.get("group_size", "100GB")
+    return time_in_catalog(
+        job, lambda table: plan_compaction(table, rewrite_all=True, max_file_group_size=group_size).run()
+    )
 
 
 def cold_start(job: Job) -> Answer:

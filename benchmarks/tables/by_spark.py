@@ -1,6 +1,6 @@
 """Tables that Spark itself wrote, and changed with its own UPDATE, DELETE and MERGE."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.table import StaticTable
 
@@ -45,18 +46,21 @@ class Loaded:
     partitioned: bool = False
     version: int = 2
     file_bytes: int | None = None
+    make_rows: Callable[[np.ndarray], pa.Table] = rows.events
 
     def __call__(self, folder: Path, location: str) -> str:
         with _spark(folder) as spark, TemporaryDirectory(dir=folder) as source:
             for number, ids in enumerate(np.split(np.arange(self.millions * 10**6), self.millions)):
-                pq.write_table(rows.events(ids), f"{source}/{number}.parquet")
+                pq.write_table(self.make_rows(ids), f"{source}/{number}.parquet")
             partitioning = "PARTITIONED BY (kind)" if self.partitioned else ""
+            loaded = spark.read.parquet(source)
+            columns = ", ".join(map(" ".join, loaded.dtypes))
             spark.sql(
-                "CREATE TABLE db.t (id long, key long, price double, kind string, text string) USING iceberg"
+                f"CREATE TABLE db.t ({columns}) USING iceberg"
                 f" {partitioning} TBLPROPERTIES ('format-version' = '{self.version}')"
             )
             options = {"target-file-size-bytes": str(self.file_bytes)} if self.file_bytes else {}
-            spark.read.parquet(source).writeTo("db.t").options(**options).append()
+            loaded.writeTo("db.t").options(**options).append()
         return _latest_metadata(folder)
 
 

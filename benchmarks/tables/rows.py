@@ -1,6 +1,7 @@
 """Seeded rows of several shapes. Each has an `id` column, which the answers sum."""
 
 from functools import cache
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,18 @@ def events(ids: np.ndarray) -> pa.Table:
             "text": _phrases(rng, count, words=4),
         }
     )
+
+
+def readings(ids: np.ndarray) -> pa.Table:
+    """Narrow rows from 10,000 devices, whose names have 36 characters. `id` is the time."""
+    rng, count = np.random.default_rng(ids[0]), len(ids)
+    return pa.table(
+        {"device": _devices().take(rng.integers(10_000, size=count)), "id": ids, "value": rng.random(count)}
+    )
+
+
+def two_longs(ids: np.ndarray) -> pa.Table:
+    return pa.table({"device": np.random.default_rng(ids[0]).integers(10_000, size=len(ids)), "id": ids})
 
 
 def thousand_columns(ids: np.ndarray) -> pa.Table:
@@ -53,6 +66,12 @@ def megabyte_strings(ids: np.ndarray) -> pa.Table:
 def _phrases(rng: np.random.Generator, count: int, words: int) -> pa.Array:
     chosen = _words().take(rng.integers(len(_words()), size=count * words))
     return pc.binary_join(pa.ListArray.from_arrays(np.arange(count + 1) * words, chosen), " ")
+
+
+@cache
+def _devices() -> pa.Array:
+    rng = np.random.default_rng(0)
+    return pa.array([str(UUID(bytes=rng.bytes(16))) for _ in range(10_000)])
 
 
 @cache
