@@ -8,7 +8,7 @@ from pyiceberg.io import load_file_io
 
 from pyiceberg_planutil import CheckpointError, MicroBatchPlanner, ReadLimit, UnreadableFileError, plan_scan
 from pyiceberg_planutil.compaction import plan_compaction
-from pyiceberg_planutil.io.retries import is_refusal
+from pyiceberg_planutil.errors import Failure
 from testbed.azure import ACCOUNT, WAREHOUSE, azure_properties, azurite
 from testbed.s3 import FILE_IOS
 from testbed.tables import FORMATS, Layout, TableWriter, schema_of, sqlite_catalog
@@ -65,5 +65,5 @@ def test_a_wrong_key_is_a_refusal_and_is_not_shown(writer, authority, kind):
     scan = writer.table.scan().update(io=load_file_io(azure_properties(authority, kind, key)), catalog=None)
     with pytest.raises(UnreadableFileError) as caught:
         plan_scan(scan)
-    assert is_refusal(caught.value)
+    assert caught.value.failure is Failure.REFUSED
     assert key not in "".join(traceback.format_exception(caught.value))

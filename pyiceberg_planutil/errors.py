@@ -2,11 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import Enum, auto
 from typing import Any, Literal
+
+
+class Failure(Enum):
+    """What trying again would do."""
+
+    PASSING = auto()
+    """Throttling, a server's failure or a broken connection: it may work after a wait."""
+    REFUSED = auto()
+    """It may work with new credentials."""
+    LASTING = auto()
 
 
 class PlanUtilError(Exception):
     """Base of every error that this library defines."""
+
+    failure = Failure.LASTING
+    """That of the client's error behind this one. Unlike `__cause__`, it is pickled."""
 
 
 class UnreadableFileError(PlanUtilError):
@@ -18,7 +32,7 @@ class UnreadableFileError(PlanUtilError):
         self.reason = reason
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path, self.reason)
+        return type(self), (self.path, self.reason), vars(self)
 
 
 class UnsupportedError(PlanUtilError):

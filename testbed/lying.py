@@ -90,7 +90,8 @@ class LyingCatalog(NoopCatalog):
 
     def _land(self, identifier: Identifier, requirements: Any, updates: Any) -> CommitTableResponse:
         response = self._real.commit_table(self._real.load_table(identifier), requirements, updates)
-        self._on_landing()
+        if updates:
+            self._on_landing()
         return response
 
     def _through_here(self, table: Table) -> Table:

@@ -25,6 +25,7 @@ from werkzeug.serving import make_server
 
 from testbed.manifests import DATA
 from testbed.rest_tasks import Json, scan_tasks
+from testbed.signer import Signer
 from testbed.tables import TableWriter
 
 _TABLE = "/v1/{prefix}/namespaces/{namespace}/tables/{table}"
@@ -42,6 +43,8 @@ class RestServer:
         plan_credentials: Storage properties vended with a completed plan.
         more_plan_credentials: The same for other prefixes than the table's location, by prefix.
         table_config: The config that is sent with a table.
+        signer: Signs requests to S3, for clients that then need no keys.
+        lost_race_status: The answer to a commit whose requirements fail. Unity Catalog's is 400.
         token: The bearer token that requests must carry. The OAuth endpoint gives it to anyone.
         failures: HTTP statuses with which to answer the next requests.
         calls: The name and JSON body of each request so far.
@@ -55,6 +58,8 @@ class RestServer:
     plan_credentials: Mapping[str, str] | None = field(default=None, repr=False)
     more_plan_credentials: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
     table_config: Mapping[str, str] = field(default_factory=dict)
+    signer: Signer | None = None
+    lost_race_status: int = 409
     token: str = field(default="made-up-catalog-token", repr=False)
     failures: list[int] = field(default_factory=list)
     calls: list[tuple[str, Any]] = field(default_factory=list, init=False)
@@ -80,22 +85,36 @@ class RestServer:
         self._server.shutdown()
         self._thread.join()
 
-    def client(self, **properties: str) -> RestCatalog:
+    @property
+    def uri(self) -> str:
+        return f"http://127.0.0.1:{self._server.port}"
+
+    def client(self, **properties: Any) -> RestCatalog:
         """Connect pyiceberg to this server."""
-        uri = f"http://127.0.0.1:{self._server.port}"
-        return RestCatalog(
-            "rest", uri=uri, token=self.token, **{"oauth2-server-uri": f"{uri}/v1/oauth/tokens"} | properties
-        )
+        login = {"token": self.token, "oauth2-server-uri": f"{self.uri}/v1/oauth/tokens"}
+        return RestCatalog("rest", uri=self.uri, **login | properties)
+
+    def oauth2(self) -> Json:
+        """Give the `auth` property of a client that fetches a token for each request, as each is about to expire."""
+        login = {"client_id": "id", "client_secret": "made-up-client-secret", "expires_in": 1}
+        return {"type": "oauth2", "oauth2": login | {"token_url": f"{self.uri}/v1/oauth/tokens"}}
+
+    def expire(self) -> None:
+        """Expire the bearer token, and the signer's endpoints."""
+        self.token = f"made-up-catalog-token-{uuid4().hex}"
+        if self.signer:
+            self.signer.expire()
 
     def _app(self) -> Flask:
         app = Flask(__name__)
         app.before_request(self._admit)
         app.register_error_handler(NoSuchTableError, lambda error: _error(404, "NoSuchTableException", str(error)))
         app.register_error_handler(
-            CommitFailedException, lambda error: _error(409, "CommitFailedException", str(error))
+            CommitFailedException, lambda error: _error(self.lost_race_status, "CommitFailedException", str(error))
         )
         app.add_url_rule("/v1/oauth/tokens", "token", self._token, methods=["POST"])
         app.add_url_rule("/v1/config", "config", self._config)
+        app.add_url_rule("/v1/lake/s3sign/<grant>", "sign", self._sign, methods=["POST"])
         for endpoint, view in self._routes.items():
             method, path = endpoint.replace("{prefix}", "lake").translate(str.maketrans("{}-", "<>_")).split()
             app.add_url_rule(path, view.__name__.lstrip("_"), view, methods=[method])
@@ -112,6 +131,9 @@ class RestServer:
     def _token(self) -> Json:
         return {"access_token": self.token, "token_type": "bearer"}
 
+    def _sign(self, grant: str) -> Json:
+        return self.signer.sign(grant, request.json)
+
     def _config(self) -> Json:
         mode = {"scan-planning-mode": "server" if self.planning else "client"}
         return {"defaults": {}, "overrides": {"prefix": "lake", **mode}, "endpoints": list(self._routes)}
@@ -124,12 +146,16 @@ class RestServer:
             snapshots = reply["metadata"]["snapshots"]
             reply["metadata"]["snapshots"] = [one for one in snapshots if one["snapshot-id"] in referenced]
         vended = self.table_credentials() if callable(self.table_credentials) else self.table_credentials
-        return reply | {"config": dict(self.table_config)} | _vend({loaded.location(): vended})
+        config = {**self.table_config, **(self.signer.config(loaded) if self.signer else {})}
+        return reply | {"config": config} | _vend({loaded.location(): vended})
 
-    def _commit(self, namespace: str, table: str) -> Json:
+    def _commit(self, namespace: str, table: str) -> Json | tuple[Json, int]:
         asked = CommitTableRequest.model_validate_json(request.data)
         loaded = self.catalog.load_table((namespace, table))
-        committed = self.catalog.commit_table(loaded, asked.requirements, asked.updates)
+        try:
+            committed = self.catalog.commit_table(loaded, asked.requirements, asked.updates)
+        except ValueError as error:
+            return _error(400, "ValidationException", str(error))
         metadata = json.loads(IcebergBaseModel.model_dump_json(committed.metadata))
         return {"metadata-location": committed.metadata_location, "metadata": metadata}
 

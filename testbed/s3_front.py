@@ -71,7 +71,7 @@ class Front(ThreadingHTTPServer):
         self._drops: dict[str, int] = {}
         self._faults: list[_Fault] = []
         self._expired_keys: set[str] = set()
-        self._latency, self._expired = 0.0, False
+        self._latency, self._expired, self._refuses_unsigned = 0.0, False, False
 
     def take_requests(self) -> list[Request]:
         """Give the requests since the last call or reset, in order."""
@@ -106,6 +106,10 @@ class Front(ThreadingHTTPServer):
         else:
             self._expired_keys.add(access_key)
 
+    def refuse_unsigned(self) -> None:
+        """Answer 403 to a request that has no signature, as a private bucket does."""
+        self._refuses_unsigned = True
+
     def open_uploads(self) -> list[str]:
         """Give the keys of the multipart uploads that were neither completed nor aborted."""
         reply = self._forward("GET", "/lake?uploads", {}, b"")
@@ -132,6 +136,8 @@ class Front(ThreadingHTTPServer):
         access_key = signer[1] if signer else None
         if self._expired or access_key in self._expired_keys:
             reply = _expired_token(headers.get("x-amz-security-token", ""))
+        elif access_key is None and self._refuses_unsigned:
+            reply = _error(403, "AccessDenied", "Access Denied")
         elif kind := self._next_fault(f"{method} {unquote(url)} {access_key}"):
             reply = _error(_STATUS_OF[kind], kind, "The request has failed, as the test asked.")
         elif method in {"GET", "HEAD"} and parts.query in {"", "x-id=GetObject"}:

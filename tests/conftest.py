@@ -5,7 +5,15 @@ from functools import partial
 import pytest
 
 from testbed.tables import FORMATS, TableWriter, schema_of, sqlite_catalog
+from tests.support import hooks
 from tests.support.writing import some_batches
+
+
+@pytest.fixture(autouse=True)
+def _every_hook_runs():
+    hooks.waiting.clear()
+    yield
+    assert not hooks.waiting, "The test never reached these hooks, so it did not test what it says"
 
 
 @pytest.fixture

@@ -18,9 +18,10 @@ from pyiceberg.utils.config import Config
 from pyiceberg_planutil.cli.access import Access
 from pyiceberg_planutil.errors import PlanUtilError
 from pyiceberg_planutil.io.catalogs import refuse_unknown_type
+from pyiceberg_planutil.io.classification import is_overload
 from pyiceberg_planutil.io.directory import open_directory
 from pyiceberg_planutil.io.faults import naming_file
-from pyiceberg_planutil.io.retries import is_overload, retried
+from pyiceberg_planutil.io.retries import retried
 from pyiceberg_planutil.io.waits import Latch
 
 _METADATA_FILE = re.compile(r".*://.*|.*\.json(\.gz)?")
@@ -61,7 +62,7 @@ def _from_catalog(name: str, catalog: str, access: Access, configured: Mapping[s
         return load_catalog(catalog, **{"init_catalog_tables": "false", **access.properties}).load_table(name)
 
     try:
-        return retried(load, name, access, is_worth_retrying=is_overload)
+        return retried(load, name, access.properties, is_worth_retrying=is_overload)
     except (ValidationError, pydantic.ValidationError) as error:
         refuse_unknown_type(name, error)
         raise
@@ -75,7 +76,7 @@ def _from_file(name: str, properties: Mapping[str, Any], access: Access) -> Tabl
     with naming_file(location, properties):
         try:
             load = partial(StaticTable.from_metadata, location, dict(properties))
-            return retried(load, location, access, is_worth_retrying=is_overload)
+            return retried(load, location, properties, is_worth_retrying=is_overload)
         except (FileNotFoundError, NotADirectoryError):
             reason = "there is no such file" if location.endswith(".metadata.json") else _no_hint(location, properties)
         except (ValidationError, UnicodeDecodeError) as error:

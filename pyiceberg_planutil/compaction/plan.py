@@ -20,10 +20,9 @@ from pyiceberg_planutil.compaction.rewriter import Rewriter, RewriteResult
 from pyiceberg_planutil.compaction.running import Run, writers_here
 from pyiceberg_planutil.display.explanation import Explanation
 from pyiceberg_planutil.display.filters import filter_detail
-from pyiceberg_planutil.errors import RewriteError, UnsupportedError, argument
-from pyiceberg_planutil.io.catalogs import current_keys, file_io
+from pyiceberg_planutil.errors import Failure, RewriteError, UnsupportedError, argument
+from pyiceberg_planutil.io.catalogs import file_io, reloaded
 from pyiceberg_planutil.io.faults import redact
-from pyiceberg_planutil.io.retries import is_refusal, may_pass
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.scan.planner import checked_branch, table_scan
@@ -191,13 +190,13 @@ class CompactionPlan:
         try:
             check_files(self._request.io, self._finished[part].files)
         except RewriteError as error:
-            if may_pass(error) or is_refusal(error):
+            if error.failure is not Failure.LASTING:
                 raise
             return False
         return True
 
     def _rewriter_with_current_keys(self) -> Rewriter:
-        return Rewriter(replace(self._request, io=current_keys(self._table)), self._sizes, self.rewriter.plan_id)
+        return Rewriter(replace(self._request, io=reloaded(self._table).io), self._sizes, self.rewriter.plan_id)
 
     def __repr__(self) -> str:
         counts = f"groups={len(self.groups)}, files={sum(len(group.tasks) for group in self.groups)}"

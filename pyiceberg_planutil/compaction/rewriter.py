@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Any
 
 import pyarrow as pa
 from pyiceberg.manifest import DataFile, DataFileContent
@@ -18,7 +17,6 @@ from pyiceberg_planutil.errors import RewriteError
 from pyiceberg_planutil.expressions.predicates import EVERYTHING
 from pyiceberg_planutil.io.faults import redact
 from pyiceberg_planutil.io.spill import spilling
-from pyiceberg_planutil.io.storage import without_catalog_access
 from pyiceberg_planutil.io.threads import Prefetch
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.writing.data_files import DataFileWriter
@@ -94,9 +92,6 @@ class Rewriter:
         result = RewriteResult(group, tuple(written), rows_read, self.plan_id, RowMap(read, places))
         check_counts(result)
         return result
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_io": without_catalog_access(self._io)}
 
     def __repr__(self) -> str:
         return f"Rewriter(columns={len(self._reader.schema)})"

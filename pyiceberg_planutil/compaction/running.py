@@ -12,7 +12,8 @@ from pyiceberg.io import FileIO
 
 from pyiceberg_planutil.compaction.groups import FileGroup
 from pyiceberg_planutil.compaction.rewriter import Rewriter, RewriteResult
-from pyiceberg_planutil.io.retries import is_refusal
+from pyiceberg_planutil.errors import Failure
+from pyiceberg_planutil.io.classification import failure_of
 from pyiceberg_planutil.io.threads import map_in_order
 from pyiceberg_planutil.writing.output import NewFiles
 
@@ -71,7 +72,7 @@ class Run:
                     futures[executor.submit(rewriter.rewrite, group)] = group
                 for future in wait(futures, _LOOK_SECONDS if waiting else None, FIRST_COMPLETED).done:
                     group, error, rewriter = futures.pop(future), future.exception(), None
-                    if error is not None and is_refusal(error) and starts[group] < _MOST_STARTS:
+                    if error is not None and failure_of(error) is Failure.REFUSED and starts[group] < _MOST_STARTS:
                         waiting.appendleft(group)
                         continue
                     self._finished[group] = future.result()

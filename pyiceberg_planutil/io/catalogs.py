@@ -4,97 +4,94 @@ import json
 import re
 from copy import copy
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog
-from pyiceberg.io import FileIO
-from pyiceberg.table import BaseScan, IncrementalAppendScan, StaticTable, Table
+from pyiceberg.table import BaseScan, CommitTableResponse, IncrementalAppendScan, StaticTable, Table
 from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.update import AssertTableUUID
 from pyiceberg.typedef import Identifier
 
 from pyiceberg_planutil._compat.pyiceberg import commit_once, is_unchanged, rejected_json, with_own_client
-from pyiceberg_planutil.errors import UnsupportedError
-from pyiceberg_planutil.io.credentials import RenewingFileIO
-from pyiceberg_planutil.io.retries import is_refusal, may_pass, retried
+from pyiceberg_planutil.errors import Failure, PlanUtilError, UnsupportedError
+from pyiceberg_planutil.io.classification import failure_of
+from pyiceberg_planutil.io.faults import describe
+from pyiceberg_planutil.io.handle import TableHandle
+from pyiceberg_planutil.io.retries import retried
 
 Scan = TypeVar("Scan", bound=BaseScan)
 
 _LOADING_MODE = "snapshot-loading-mode"
-_KEPT_FILE_IO = "_planutil_io"  # an attribute, so that it follows a table's copies and ends with them
 
 
-def reloaded(table: Table) -> Table:
+def file_io(table: Table) -> TableHandle:
+    """Return a handle for a table. The copies that `reloaded` and `with_history` give have theirs as `io`."""
+    return TableHandle.around(table.io, table.name(), None if isinstance(table, StaticTable) else table.catalog)
+
+
+def scan_io(scan: BaseScan) -> TableHandle:
+    """Return a handle for a scan's table. Only with a catalog can it renew credentials."""
+    return TableHandle.around(scan.io, *_catalog_of(scan))
+
+
+def with_handle(table: Table) -> Table:
+    """Return a copy of a table whose `io` is a handle, which all that are `reloaded` from it share."""
+    own = copy(table)
+    own.io = file_io(table)
+    return own
+
+
+def reloaded(table: Table, handle: TableHandle | None = None) -> Table:
     """Return the table as its catalog has it now, with all its snapshots. `table` stays at its version."""
-    io = file_io(table)
-    fresh = copy(table)
-    fresh.catalog = _loading_all_snapshots(table.catalog)
+    handle, fresh = handle or file_io(table), copy(table)
 
     def refresh() -> None:
-        fresh.catalog = with_own_client(fresh.catalog)
+        fresh.catalog = with_own_client(_loading_all_snapshots(table.catalog))
         try:
             fresh.refresh()
         except (ValidationError, exceptions.ValidationError) as error:
             refuse_unknown_type(name_of(table), error)
             raise
 
-    both = SimpleNamespace(properties={"io": io.properties, "catalog": table.catalog.properties})
-    retried(refresh, name_of(table), both, is_worth_retrying=_is_worth_loading_again)
-    fresh.catalog = table.catalog
-    if isinstance(io, RenewingFileIO):
-        io.offer(fresh.io)
+    retried(refresh, name_of(table), handle.secrets, is_worth_retrying=_is_worth_loading_again)
+    handle.offer(fresh.io)
+    fresh.catalog, fresh.io = table.catalog, handle
     return fresh
 
 
 def is_current(table: Table) -> bool:
     """Return True if the catalog can tell cheaply that the table has not changed. False proves nothing."""
-    return retried(partial(is_unchanged, table), name_of(table), table.catalog)
+    return retried(partial(is_unchanged, table), name_of(table), table.catalog.properties)
 
 
 def send_commit(table: Table, updates: tuple[Any, ...], requirements: tuple[Any, ...]) -> None:
     """Send a commit once. If the catalog takes it, `table` gets the new metadata. Errors are raised as they come."""
-    own = copy(table)
-    own.catalog, own.io = with_own_client(table.catalog), file_io(table)
+    own = with_handle(table)
+    own.catalog = with_own_client(table.catalog)
     commit_once(own, updates, requirements)
     table.metadata, table.metadata_location = own.metadata, own.metadata_location
 
 
-def file_io(table: Table) -> FileIO:
-    """Return the `FileIO` through which this process reaches a table's files. It renews its credentials.
-
-    A table and all that are `reloaded` from it share one, until they are given a `FileIO` from elsewhere.
-    """
-    if isinstance(table, StaticTable) or isinstance(table.io, RenewingFileIO):
-        return table.io
-    kept = getattr(table, _KEPT_FILE_IO, None)
-    if not isinstance(kept, RenewingFileIO) or not kept.stands_for(table.io):
-        kept = _renewing(table.io, table.catalog, table.name())
-        setattr(table, _KEPT_FILE_IO, kept)
-    return kept
-
-
-def current_keys(table: Table) -> FileIO:
-    """Return the table's `FileIO` for a worker that starts now: its pickle has what the catalog vends at this time."""
-    return file_io(reloaded(table))
-
-
-def scan_io(scan: BaseScan) -> FileIO:
-    """Return the `FileIO` through which this process reaches a scan's files. With a catalog, it renews credentials."""
-    catalog, identifier = _catalog_of(scan)
-    if catalog is None or isinstance(scan.io, RenewingFileIO):
-        return scan.io
-    return _renewing(scan.io, catalog, identifier)
+def committed_version(table: Table) -> CommitTableResponse:
+    """Return the table's version from an empty commit. Unlike a load, that cannot be answered from a cache."""
+    name, is_same = name_of(table), AssertTableUUID(uuid=table.metadata.table_uuid)
+    try:  # `send_commit` would have pyiceberg remove the metadata files that a restored table's log lacks.
+        commit = partial(with_own_client(table.catalog).commit_table, table, (is_same,), ())
+        return retried(commit, name, file_io(table).secrets)
+    except Exception as error:
+        raise PlanUtilError(
+            f"The catalog gave an older version of {name} than it gave before, and did not confirm it"
+            f" ({describe(error)}). If the table was restored, call table.refresh(). It is safe to try again."
+        ) from error
 
 
 def with_history(table: Table) -> Table:
-    """Return the same version of a table with all its snapshots, if its catalog loads only the referenced ones."""
-    if not _loads_only_refs(table.catalog):
-        return table
-    fresh = reloaded(table)
-    whole = copy(table)
-    whole.metadata = _with_snapshots_of(fresh.metadata, table.metadata)
+    """Return `with_handle(table)`, with all its snapshots even if its catalog loads only the referenced ones."""
+    whole = with_handle(table)
+    if _loads_only_refs(table.catalog):
+        whole.metadata = _with_snapshots_of(reloaded(whole).metadata, table.metadata)
     return whole
 
 
@@ -105,7 +102,7 @@ def scan_with_history(scan: Scan) -> Scan:
             f"An incremental scan needs the table's history, which {_LOADING_MODE}=refs leaves out. Load the table"
             f" through a catalog with {_LOADING_MODE}=all"
         )
-    catalog, identifier = _catalog_of(scan)
+    identifier, catalog = _catalog_of(scan)
     if catalog is None or not _loads_only_refs(catalog):
         return scan
     table = Table(identifier, scan.table_metadata, "", scan.io, catalog)
@@ -116,18 +113,11 @@ def name_of(table: Table) -> str:
     return ".".join(table.name())
 
 
-def _catalog_of(scan: BaseScan) -> tuple[Catalog | None, Identifier]:
+def _catalog_of(scan: BaseScan) -> tuple[Identifier, Catalog | None]:
     catalog, identifier = getattr(scan, "catalog", None), getattr(scan, "table_identifier", None)
     if not identifier or identifier[0] == "static-table":
-        return None, ()
-    return catalog, identifier
-
-
-def _renewing(io: FileIO, catalog: Catalog, identifier: Identifier) -> RenewingFileIO:
-    def load() -> FileIO:
-        return with_own_client(catalog).load_table(identifier).io
-
-    return RenewingFileIO(io, ".".join(identifier), load)
+        return (), None
+    return identifier, catalog
 
 
 def _loads_only_refs(catalog: Catalog) -> bool:
@@ -160,8 +150,8 @@ def _with_snapshots_of(newer: TableMetadata, metadata: TableMetadata) -> TableMe
 
 def _is_worth_loading_again(error: Exception) -> bool:
     """A load changes nothing, so it is also tried again after an I/O error that does not say what went wrong."""
-    is_unexplained = type(error) is OSError and error.errno is None and not is_refusal(error)
-    return may_pass(error) or is_unexplained
+    failure, is_unexplained = failure_of(error), type(error) is OSError and error.errno is None
+    return failure is Failure.PASSING or (failure is Failure.LASTING and is_unexplained)
 
 
 def refuse_unknown_type(table_name: str, error: Exception) -> None:

@@ -2,19 +2,24 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import suppress
 from functools import partial
 from traceback import format_exception
 from typing import Any
 
-from pyiceberg_planutil.errors import PlanUtilError, UnreadableFileError
+from pyiceberg_planutil.errors import Failure, PlanUtilError, UnreadableFileError
+from pyiceberg_planutil.io.classification import causes_of, failure_of
 
-_SECRET_NAME = re.compile(r"secret|token|password|credential|key|connection-string|authorization", re.IGNORECASE)
+# A `FileIO` has the table's own properties too, such as `primary-key` or `tokenizer`.
+_SECRET_NAME = re.compile(
+    r"(secret|token|passw(or)?d|credentials?|credentials[-_](info|json)|connection-string|authorization)$"
+    r"|(access|account|api|private|secret|cryption)[-._]?key|^(s3|adls|gcs|oss|header)\..*key$"
+    r"|^adls\.(sas-token|connection-string)\.|signer\.endpoint$",  # Nessie's endpoint holds a signature
+    re.IGNORECASE,
+)
 _LOGIN_IN_URI = r"(?<=://)[^/\s:@]*:(?!\d+/)\S*(?=@)"
 _SECRET_IN_QUERY = r"(?<=[?&;])[\w-]*(?:sig|token|cred|passw|pwd|secret)[\w-]*=[^&\s]+"
 _SECRET_IN_URI = re.compile(f"{_LOGIN_IN_URI}|{_SECRET_IN_QUERY}", re.IGNORECASE)
-# Stores answer a HEAD request without a body, so their refusals give no reason.
-_REFUSAL = re.compile(r"HTTP status 40[013]|Bad Request|Forbidden|ACCESS_DENIED|access denied")
 _SHORTEST_SECRET = 4
 
 
@@ -24,7 +29,7 @@ class raised_as:  # noqa: N801 (used like a function, as `contextlib.suppress` i
     The library's own errors pass as they are. The block can be entered again.
     """
 
-    def __init__(self, make: Callable[[str], Exception], properties: Mapping[str, Any]) -> None:
+    def __init__(self, make: Callable[[str], PlanUtilError], properties: Mapping[str, Any]) -> None:
         self._make = make
         self._properties = properties
 
@@ -33,9 +38,11 @@ class raised_as:  # noqa: N801 (used like a function, as `contextlib.suppress` i
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, Exception) and not isinstance(error, PlanUtilError):
-            cause = without_secrets(error, self._properties)
-            hint = " (the store refused: have the credentials expired?)" if _REFUSAL.search(str(cause)) else ""
-            raise self._make(describe(cause) + hint) from cause
+            failure, cause = failure_of(error), masked(error, self._properties)
+            hint = " (the store refused: have the credentials expired?)" if failure is Failure.REFUSED else ""
+            ours = self._make(describe(cause) + hint)
+            ours.failure = failure
+            raise ours from cause
 
 
 class naming_file(raised_as):  # noqa: N801
@@ -50,13 +57,13 @@ def _unreadable(path: str, reason: str) -> UnreadableFileError:
     return UnreadableFileError(redact(path, {}), reason)
 
 
-def is_secret(name: str) -> bool:
-    """Tell whether a property of this name may hold a credential."""
-    return bool(_SECRET_NAME.search(name))
-
-
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
+
+
+def is_secret(name: str) -> bool:
+    """Tell whether a property of this name holds a credential."""
+    return bool(_SECRET_NAME.search(name))
 
 
 def redact(text: str, properties: Mapping[str, Any]) -> str:
@@ -80,20 +87,29 @@ def _secrets(properties: Mapping[str, Any]) -> Iterator[str]:
             yield value
 
 
-def without_secrets(error: Exception, properties: Mapping[str, Any]) -> Exception:
-    """Return the error, or a masked stand-in if it or one of its causes quotes a credential."""
-    messages = "".join(format_exception(error, limit=0))
-    if redact(messages, properties) == messages:
-        return error
-    return (OSError if isinstance(error, OSError) else RuntimeError)(redact(describe(error), properties))
+def masked(error: Exception, properties: Mapping[str, Any]) -> Exception:
+    """Mask the credentials in an error's text, and in that of the errors behind it, and return it.
 
+    Only an error whose text cannot be changed is replaced.
+    """
 
-@contextmanager
-def masking_secrets(properties: Mapping[str, Any]) -> Iterator[None]:
-    """Raise any failure of the block as it is, unless it quotes a credential."""
-    try:
-        yield
-    except Exception as error:
-        if (masked := without_secrets(error, properties)) is error:
-            raise
-        raise masked from None
+    def quotes_a_secret() -> bool:
+        text = "".join(format_exception(error, limit=0))
+        return redact(text, properties) != text
+
+    def mask(value: object) -> object:
+        text = redact(str(value), properties)
+        return value if text == str(value) else text
+
+    if quotes_a_secret():
+        for cause in causes_of(error):
+            cause.args = tuple(map(mask, cause.args))
+            for name in ("strerror", "filename", "message", "msg"):
+                if isinstance(text := getattr(cause, name, None), str):
+                    with suppress(AttributeError):
+                        setattr(cause, name, mask(text))
+        if quotes_a_secret():
+            error.__cause__ = error.__context__ = None
+        if quotes_a_secret():
+            return (OSError if isinstance(error, OSError) else RuntimeError)(redact(describe(error), properties))
+    return error

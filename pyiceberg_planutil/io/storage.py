@@ -3,23 +3,24 @@
 import os
 import shutil
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from operator import itemgetter
 from threading import Lock
-from time import monotonic
 from typing import Any, BinaryIO, TypeVar
 
 import pyarrow as pa
-from pyiceberg.io import FileIO, InputFile, OutputFile
+from pyiceberg.io import FileIO
 
 from pyiceberg_planutil._compat.fsspec import is_buffered_upload, range_fetcher
 from pyiceberg_planutil.arguments import KIB, MIB
+from pyiceberg_planutil.errors import Failure
+from pyiceberg_planutil.io.classification import failure_of
 from pyiceberg_planutil.io.clients import note_client
-from pyiceberg_planutil.io.credentials import RenewingFileIO, without_login
-from pyiceberg_planutil.io.faults import describe, naming_file
-from pyiceberg_planutil.io.retries import is_refusal, may_pass, retried
+from pyiceberg_planutil.io.faults import naming_file
+from pyiceberg_planutil.io.handle import TableHandle
+from pyiceberg_planutil.io.retries import retried
 from pyiceberg_planutil.io.threads import map_in_order
 
 T = TypeVar("T")
@@ -27,50 +28,12 @@ T = TypeVar("T")
 REMOTE_THREADS = 24  # within the 25 connections that Arrow's S3 client keeps
 CLEANUP_SECONDS = 3.0  # an orphan costs little, so removing one is not worth a long wait
 
-_RENEWALS_IN_A_ROW = 2  # the first may only catch up with another thread's, which has expired too
 _SMALL_GAP = 8 * KIB
 _LARGEST_GAP = MIB
 
 
 def is_local(path: str) -> bool:
     return path.startswith("file:") or "://" not in path
-
-
-class PrefixedFileIO(FileIO):
-    """Reaches each file through the `FileIO` of the longest prefix that its location has. One prefix is empty."""
-
-    def __init__(self, by_prefix: Mapping[str, FileIO]) -> None:
-        self.by_prefix = dict(sorted(by_prefix.items(), key=lambda item: -len(item[0])))
-        super().__init__({prefix: io.properties for prefix, io in self.by_prefix.items()})  # so that all are masked
-
-    def new_input(self, location: str) -> InputFile:
-        return self.io_for(location).new_input(location)
-
-    def new_output(self, location: str) -> OutputFile:
-        return self.io_for(location).new_output(location)
-
-    def delete(self, location: str | InputFile | OutputFile) -> None:
-        self.io_for(location if isinstance(location, str) else location.location).delete(location)
-
-    def io_for(self, location: str) -> FileIO:
-        return next(io for prefix, io in self.by_prefix.items() if location.startswith(prefix))
-
-
-def with_vended(io: FileIO, by_prefix: Mapping[str, Mapping[str, str]]) -> FileIO:
-    """Return a `FileIO` that uses more properties below some prefixes. When those expire, it asks for the table's."""
-    plain = io.current if isinstance(io, RenewingFileIO) else io
-    ios = {"": io}
-    for prefix, properties in by_prefix.items():
-        vended = type(plain)({**plain.properties, **properties})
-        ios[prefix] = RenewingFileIO(vended, io.table_name, io.load) if isinstance(io, RenewingFileIO) else vended
-    return PrefixedFileIO(ios) if by_prefix else io
-
-
-def without_catalog_access(io: FileIO) -> FileIO:
-    """Return a `FileIO` for workers: it has the newest credentials for the store, and no login for the catalog."""
-    if isinstance(io, PrefixedFileIO):
-        return PrefixedFileIO({prefix: without_catalog_access(inner) for prefix, inner in io.by_prefix.items()})
-    return without_login(io.newest if isinstance(io, RenewingFileIO) else io)
 
 
 def threads_for(path: str) -> int:
@@ -83,31 +46,7 @@ def call_store(io: FileIO, path: str, operation: Callable[[FileIO], T], patience
 
     It is called again after an error that may pass, and with new credentials after a refusal. Errors are masked.
     """
-    while isinstance(io, PrefixedFileIO):
-        io = io.io_for(path)
-    attempt = partial(_renewing, io, operation) if isinstance(io, RenewingFileIO) else partial(operation, io)
-    return retried(attempt, path, io, patience)
-
-
-def _renewing(io: RenewingFileIO, operation: Callable[[FileIO], T]) -> T:
-    for _ in range(_RENEWALS_IN_A_ROW):
-        used, sent_at = io.current, monotonic()
-        try:
-            return operation(used)
-        except Exception as error:
-            if not is_refusal(error) or not _renew(io, used, sent_at, error):
-                raise
-    return operation(io.current)
-
-
-def _renew(io: RenewingFileIO, refused: FileIO, sent_at: float, refusal: Exception) -> bool:
-    try:
-        return io.renew(refused, sent_at)
-    except Exception as error:
-        if may_pass(error):  # quoting the refusal's HTTP status would make this error look lasting
-            reason = f"The store refused the credentials, and asking the catalog for others failed: {describe(error)}"
-            raise ConnectionError(reason) from error
-        raise PermissionError(f"{refusal}. Asking the catalog for credentials failed too: {describe(error)}") from error
+    return TableHandle.around(io).call_store(path, operation, patience)
 
 
 def open_input(io: FileIO, path: str) -> Any:
@@ -133,7 +72,7 @@ def write_whole(io: FileIO, path: str, content: BinaryIO) -> None:
     try:
         call_store(io, path, partial(upload, path, content))
     except BaseException as error:
-        if not may_pass(error) and not is_refusal(error):  # the store works, and Arrow may have stored the part
+        if failure_of(error) is Failure.LASTING:  # the store works, and Arrow may have stored the part
             with suppress(Exception):
                 delete(io, path)
         raise
@@ -158,7 +97,7 @@ def _abandon(stream: Any, path: str, io: FileIO) -> None:
     """Abort an upload. Arrow's streams can only be closed, which completes no upload of which a part has failed."""
     if is_buffered_upload(stream):
         stream.closed = True  # or the collector would complete it
-        retried(stream.discard, path, io, CLEANUP_SECONDS)
+        retried(stream.discard, path, io.properties, CLEANUP_SECONDS)
     else:
         stream.close()
 
@@ -256,7 +195,9 @@ class OpenFile:
             return self._stream
 
     def _read_range(self, stream: Any, start: int, end: int) -> pa.Buffer:
-        if isinstance(stream, pa.NativeFile):
+        if isinstance(stream, pa.NativeFile) and self._path.startswith("gs") and end - start == self.size:
+            data = stream.read_buffer()  # Arrow has begun to download all of a file on GCS, as it does at any use.
+        elif isinstance(stream, pa.NativeFile):
             data = stream.get_stream(start, end - start).read_buffer(end - start)
         elif fetch := range_fetcher(stream):
             data = fetch(start, end)
@@ -326,3 +267,8 @@ def _coalesce(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
         else:
             joined.append((start, end))
     return joined
+
+
+def without_catalog_access(io: FileIO) -> FileIO:
+    """Return a `FileIO` whose pickle has no login for the catalog."""
+    return TableHandle.around(io)

@@ -33,8 +33,8 @@ from pyiceberg_planutil.expressions.literals import to_literal
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, AllOf, Filter, Op, Predicate, all_of, any_of
 from pyiceberg_planutil.expressions.values import FLOAT_TYPES, TIMESTAMP_TYPES
 from pyiceberg_planutil.io.faults import raised_as
+from pyiceberg_planutil.io.handle import TableHandle
 from pyiceberg_planutil.io.retries import retried
-from pyiceberg_planutil.io.storage import with_vended
 from pyiceberg_planutil.manifests.finding import Query
 from pyiceberg_planutil.manifests.metrics import MetricMaps
 from pyiceberg_planutil.manifests.records import comparable
@@ -76,7 +76,8 @@ def plan_on_server(
             applying = {deletes[index] for index in task.get("delete-file-references") or ()}
             tasks.append(FileScanTask(_content_file(table, task["data-file"]), applying, residual))
     credentials = (credential for page in pages for credential in page.get("storage-credentials") or ())
-    return tasks, with_vended(table.io, {credential["prefix"]: credential["config"] for credential in credentials})
+    by_prefix = {credential["prefix"]: credential["config"] for credential in credentials}
+    return tasks, TableHandle.around(table.io).with_vended(by_prefix) if by_prefix else table.io
 
 
 def files_of_tasks(table: TableView, tasks: Sequence[FileScanTask], query: Query) -> Files:
@@ -141,7 +142,7 @@ def _pages(scan: DataScan, request: str) -> Iterator[dict[str, Any]]:
     def call(method: str, path: str, body: str | None = None) -> dict[str, Any]:
         catalog, name = cast(Any, scan.catalog), scan.table_identifier or ()
         answer: dict[str, Any] = retried(
-            lambda: call_table_endpoint(catalog, name, method, path, body), ".".join(name), catalog
+            lambda: call_table_endpoint(catalog, name, method, path, body), ".".join(name), catalog.properties
         )
         return answer
 

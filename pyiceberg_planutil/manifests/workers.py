@@ -16,7 +16,6 @@ from pyiceberg.schema import Schema
 from pyiceberg.table.metadata import TableMetadata
 
 from pyiceberg_planutil.arguments import MIB
-from pyiceberg_planutil.io.storage import without_catalog_access
 from pyiceberg_planutil.manifests.entries import SCAN_CACHE
 from pyiceberg_planutil.manifests.pruning import Pruner
 from pyiceberg_planutil.manifests.ranges import ManifestRange, Matches, RangeReader
@@ -91,8 +90,8 @@ def read_on_executor(
         for taken, call in enumerate(calls):
             wanted = taken + 1 if may_stop_early else len(calls)
             for later in islice(unsent, wanted - len(futures)):
-                io = without_catalog_access(reader.table.io)
-                futures.append(executor.submit(_read_groups, setup, io, list(map(_without_summaries, later))))
+                ranges = list(map(_without_summaries, later))
+                futures.append(executor.submit(_read_groups, setup, reader.table.io, ranges))
             sent = futures[0].result()
             futures.popleft()
             yield from _received(reader.table, chain.from_iterable(call), sent)

@@ -17,7 +17,6 @@ from pyiceberg_planutil.core.tasks import Tasks
 from pyiceberg_planutil.expressions.binding import parse
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter
 from pyiceberg_planutil.io.catalogs import scan_io
-from pyiceberg_planutil.io.storage import without_catalog_access
 from pyiceberg_planutil.manifests.lists import summary_count
 from pyiceberg_planutil.manifests.workers import ManifestExecutor
 from pyiceberg_planutil.reader.request import ScanRequest
@@ -151,7 +150,7 @@ def _chosen(scan: Scan, choices: dict[str, Any]) -> Scan:
 def _detached(scan: Scan) -> Scan:
     """Drop a scan's catalog, unless that does the planning, because engines pickle their sources."""
     if not isinstance(scan, DataScan) or scan.catalog is None:
-        return scan.update(io=without_catalog_access(scan.io))
+        return scan.update(io=scan_io(scan))
     if plans_on_server(scan):
         return scan
     return scan.update(catalog=None, io=scan_io(scan))  # which renews keys here, and leaves the login out of a pickle

@@ -16,7 +16,7 @@ from pyiceberg.types import NestedField
 
 from pyiceberg_planutil.arguments import KIB, MIB
 from pyiceberg_planutil.errors import UnsupportedError
-from pyiceberg_planutil.io.storage import OpenFile, is_local, without_catalog_access
+from pyiceberg_planutil.io.storage import OpenFile, is_local
 from pyiceberg_planutil.reader.formats.avro import AvroFileReader
 from pyiceberg_planutil.reader.formats.base import EVERY_BYTE, FileRange, FormatReader
 from pyiceberg_planutil.reader.formats.orc import OrcFileReader
@@ -52,7 +52,7 @@ class TableFiles:
         self._schemas: dict[Hashable, FileSchema] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_schemas": {}, "io": without_catalog_access(self.io)}
+        return self.__dict__ | {"_schemas": {}}
 
     def identity(self, file: DataFile) -> Hashable:
         """Return a cache key for a file's content. A path is not enough: a dropped table's paths may be used again."""

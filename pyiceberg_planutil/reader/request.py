@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from pyiceberg.io import FileIO
 from pyiceberg.schema import Schema, prune_columns
@@ -15,7 +14,6 @@ from pyiceberg_planutil.expressions.binding import bind
 from pyiceberg_planutil.expressions.columns import FieldFinder
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter, all_of
 from pyiceberg_planutil.io.catalogs import scan_io
-from pyiceberg_planutil.io.storage import without_catalog_access
 from pyiceberg_planutil.reader.options import refuse_options_that_choose_rows
 from pyiceberg_planutil.reader.selection import LINEAGE_COLUMNS, METADATA_COLUMNS
 
@@ -59,9 +57,6 @@ class ScanRequest:
             None if scan.limit is None else whole_number("limit", scan.limit, minimum=0),
             scan.case_sensitive,
         )
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"io": without_catalog_access(self.io)}
 
     def narrow(self, row_filter: Filter, selected_fields: Sequence[str] | None, limit: int | None) -> "ScanRequest":
         request = self

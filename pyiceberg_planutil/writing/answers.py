@@ -4,9 +4,9 @@ from enum import Enum, auto
 
 from pyiceberg import exceptions
 
-from pyiceberg_planutil.errors import PlanUtilError
+from pyiceberg_planutil.errors import Failure, PlanUtilError
+from pyiceberg_planutil.io.classification import failure_of, http_status
 from pyiceberg_planutil.io.faults import describe
-from pyiceberg_planutil.io.retries import http_status, may_pass
 
 # What pyiceberg's and Java's catalogs say if another branch has taken the sequence number or the row ids.
 _TAKEN_BY_ANOTHER_BRANCH = (
@@ -20,6 +20,8 @@ _PLAIN_REFUSALS = (
     exceptions.ForbiddenError,
     exceptions.NoSuchTableError,
 )
+_DENIALS = exceptions.UnauthorizedError, exceptions.ForbiddenError, PermissionError
+_DENYING_STATUSES = 401, 403
 _NOT_IMPLEMENTED = 501
 
 
@@ -27,7 +29,9 @@ class Answer(Enum):
     """None of these proves that the commit did not land, because a client may send a request twice."""
 
     LOST_RACE = auto()
-    REFUSED = auto()
+    DENIED = auto()
+    INVALID = auto()
+    """Any other refusal. It was a lost race if the table has changed."""
     UNKNOWN = auto()
 
 
@@ -36,12 +40,15 @@ def meaning_of(error: Exception) -> Answer:
         return Answer.LOST_RACE
     if any(words in str(error) for words in _TAKEN_BY_ANOTHER_BRANCH):
         return Answer.LOST_RACE
-    if may_pass(error) or isinstance(error, exceptions.CommitStateUnknownException):
+    if failure_of(error) is Failure.PASSING or isinstance(error, exceptions.CommitStateUnknownException):
         return Answer.UNKNOWN
-    if status := http_status(error):
-        return Answer.REFUSED if status < 500 or status == _NOT_IMPLEMENTED else Answer.UNKNOWN
-    refusals = (*_PLAIN_REFUSALS, exceptions.RESTError, NotImplementedError, PermissionError)
-    return Answer.REFUSED if isinstance(error, refusals) else Answer.UNKNOWN
+    status = http_status(error)
+    if status in _DENYING_STATUSES or isinstance(error, _DENIALS):
+        return Answer.DENIED
+    if status:
+        return Answer.INVALID if status < 500 or status == _NOT_IMPLEMENTED else Answer.UNKNOWN
+    refusals = (*_PLAIN_REFUSALS, exceptions.RESTError, NotImplementedError)
+    return Answer.INVALID if isinstance(error, refusals) else Answer.UNKNOWN
 
 
 def refusal(masked: Exception) -> Exception:

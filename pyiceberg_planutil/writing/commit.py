@@ -8,20 +8,17 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NoReturn
 
-import tenacity
 from pyiceberg.table import Table, update
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
-from pyiceberg.utils.properties import property_as_int
 
 from pyiceberg_planutil.errors import CommitConflictError, CommitStateUnknownError
-from pyiceberg_planutil.io.catalogs import file_io, name_of, reloaded, send_commit
-from pyiceberg_planutil.io.faults import describe, without_secrets
+from pyiceberg_planutil.io.catalogs import committed_version, file_io, name_of, reloaded, send_commit
+from pyiceberg_planutil.io.faults import describe, masked
+from pyiceberg_planutil.io.waits import pause
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.writing.answers import Answer, meaning_of, refusal
 from pyiceberg_planutil.writing.checks import require_catalog, require_writable
@@ -32,6 +29,8 @@ from pyiceberg_planutil.writing.manifest_lists import ListRow, manifest_list, wi
 from pyiceberg_planutil.writing.manifests import SnapshotManifests
 from pyiceberg_planutil.writing.operation import ChangesOn, FileChanges
 from pyiceberg_planutil.writing.output import NewFiles
+from pyiceberg_planutil.writing.retention import branch_is, move_branch, restore_retention
+from pyiceberg_planutil.writing.retrying import Retries
 from pyiceberg_planutil.writing.summary import summary_of
 
 logger = logging.getLogger(__name__)
@@ -73,6 +72,8 @@ class Commit:
         finally:
             self.files.abandon(keep=self.sent)
             self._start_afresh()
+            if self._table.io is not self.io:
+                self._table.io = self.io.newest
         if snapshot is not None:
             self._log(snapshot, time.monotonic() - started)
         return snapshot
@@ -84,27 +85,45 @@ class Commit:
         self._vectors = VectorMover(self.files)
 
     def _settle(self, changes_on: ChangesOn) -> Snapshot | None:
-        try:
-            return _retrying(self._table.properties, self._note_retry)(self._attempt, changes_on)
-        except _FailedAttemptError as failed:
-            last = failed
-        except CommitConflictError:
-            raise
-        except Exception as error:
-            if not self._is_in_doubt:
-                raise
-            self._raise_unknown(error)
+        retries = Retries(self._table.properties)
+        while True:
+            started = time.monotonic()
+            try:
+                return self._attempt(changes_on)
+            except _FailedAttemptError as error:
+                failed = error
+            except Exception as error:
+                if not self._is_in_doubt or isinstance(error, CommitConflictError):
+                    raise
+                self._raise_unknown(error)
+            seconds, version = time.monotonic() - started, self._table.metadata_location
+            answer = Answer.LOST_RACE if failed.answer is Answer.INVALID and self._has_changed() else failed.answer
+            if (wait := retries.wait_after(answer, version, seconds)) is None:
+                return self._give_up(answer, failed.cause)
+            self._note_retry(retries.failures, wait, failed.cause)
+            if not pause(wait):
+                return self._give_up(answer, failed.cause)
+
+    def _has_changed(self) -> bool:
+        """Tell whether the table has changed since the last load. Some catalogs answer a lost race as a bad request."""
+        before = self._table.metadata_location
+        with suppress(Exception):
+            self._load()
+        return self._table.metadata_location != before
+
+    def _give_up(self, answer: Answer, cause: Exception) -> Snapshot:
+        """Return the snapshot if it has landed after all, or else raise."""
         with suppress(Exception):
             if landed := self._landed(self._load()):
                 return landed
         if self._is_in_doubt:
-            self._raise_unknown(last.cause)
-        if last.answer is Answer.REFUSED:
-            raise refusal(last.cause) from last.cause
+            self._raise_unknown(cause)
+        if answer is not Answer.LOST_RACE:
+            raise refusal(cause) from cause
         raise CommitConflictError(
-            "Cannot commit, because other writers committed first each time (see commit.retry.num-retries)."
-            " It is safe to try again."
-        ) from last.cause
+            "Cannot commit, because other writers committed first each time (see commit.retry.num-retries and"
+            " commit.retry.total-timeout-ms). It is safe to try again."
+        ) from cause
 
     def _attempt(self, changes_on: ChangesOn) -> Snapshot | None:
         is_second_look = False
@@ -124,10 +143,10 @@ class Commit:
             is_second_look = True
 
     def _load(self) -> Head:
-        table, loaded = self._table, reloaded(self._table)
-        table.io, table.config = loaded.io, loaded.config
-        if not _is_older(loaded, table):
-            table.metadata, table.metadata_location = loaded.metadata, loaded.metadata_location
+        table, loaded = self._table, reloaded(self._table, self.io)
+        table.config = loaded.config
+        version = committed_version(loaded) if _is_older(loaded, table) else loaded
+        table.metadata, table.metadata_location = version.metadata, version.metadata_location
         metadata = table.metadata
         self._head = Head(TableView(metadata, metadata.schema(), self.io), self._branch, self._head)
         return self._head
@@ -147,15 +166,16 @@ class Commit:
         named.update(file.file_path for file in changes.added)
         self.sent |= named
         self._attempts.append(snapshot)
+        loaded_from = table.metadata_location
         try:
             send_commit(table, _updates(head, self._branch, snapshot, changes), _requirements(head, self._branch))
         except Exception as error:
             answer = meaning_of(error)
             self._is_in_doubt |= answer is Answer.UNKNOWN
-            secrets = {"io": self.io.properties, "catalog": table.catalog.properties}
-            raise _FailedAttemptError(answer, without_secrets(error, secrets)) from None
+            raise _FailedAttemptError(answer, masked(error, self.io.secrets)) from None
         if _has_landed_as(table.metadata, snapshot):
             self.sent -= set(self.files.paths) - named
+        restore_retention(table, self.io, self._branch, head.ref, loaded_from)
         return snapshot
 
     def _write_snapshot(self, head: Head, changes: FileChanges, rows: list[ListRow]) -> Snapshot:
@@ -203,18 +223,15 @@ class Commit:
 
 
 def _updates(head: Head, branch: str, snapshot: Snapshot, changes: FileChanges) -> tuple[Any, ...]:
-    ref = head.ref.model_dump() if head.ref else {"type": SnapshotRefType.BRANCH}  # with its retention
-    moved = ref | {"ref-name": branch, "snapshot-id": snapshot.snapshot_id}
-    updates = update.AddSnapshotUpdate(snapshot=snapshot), update.SetSnapshotRefUpdate.model_validate(moved)
+    updates = update.AddSnapshotUpdate(snapshot=snapshot), move_branch(branch, head.ref, snapshot.snapshot_id)
     return (*updates, update.SetPropertiesUpdate(updates=dict(changes.properties))) if changes.properties else updates
 
 
 def _requirements(head: Head, branch: str) -> tuple[Any, ...]:
     metadata = head.table.metadata
-    parent_id = head.snapshot.snapshot_id if head.snapshot else None
     return (
         update.AssertTableUUID(uuid=metadata.table_uuid),
-        update.AssertRefSnapshotId.model_validate({"ref": branch, "snapshot-id": parent_id}),
+        branch_is(branch, head.ref),
         update.AssertCurrentSchemaId.model_validate({"current-schema-id": metadata.current_schema_id}),
     )
 
@@ -226,7 +243,7 @@ def _has_landed_as(metadata: TableMetadata, snapshot: Snapshot) -> bool:
 
 
 def _is_older(loaded: Table, known: Table) -> bool:
-    """Tell whether a load is stale, and would show conflicts that are none."""
+    """Tell whether a load goes back in time. Either it is stale, or the table was restored."""
     return any(entry.metadata_file == loaded.metadata_location for entry in known.metadata.metadata_log)
 
 
@@ -235,24 +252,3 @@ def _latest_time(metadata: TableMetadata) -> int:
     snapshot_times = (entry.timestamp_ms for entry in metadata.snapshot_log[-1:])
     metadata_times = (entry.timestamp_ms for entry in metadata.metadata_log[-1:])
     return max([metadata.last_updated_ms, *snapshot_times, *metadata_times])
-
-
-def _retrying(properties: Mapping[str, str], note: Callable[[int, float, Exception], None]) -> tenacity.Retrying:
-    def setting(name: str, default: int) -> int:
-        return max(property_as_int(dict(properties), f"commit.retry.{name}", default) or 0, 0)
-
-    def may_succeed_later(error: BaseException) -> bool:
-        return isinstance(error, _FailedAttemptError) and error.answer is not Answer.REFUSED
-
-    def before_sleep(state: Any) -> None:
-        note(state.attempt_number, state.next_action.sleep, state.outcome.exception().cause)
-
-    least, most = setting("min-wait-ms", 100) / 1000, setting("max-wait-ms", 60_000) / 1000
-    return tenacity.Retrying(
-        retry=tenacity.retry_if_exception(may_succeed_later),
-        stop=tenacity.stop_after_attempt(setting("num-retries", 4) + 1)
-        | tenacity.stop_after_delay(setting("total-timeout-ms", 1_800_000) / 1000),
-        wait=tenacity.wait_random_exponential(2 * least, most, min=least),
-        before_sleep=before_sleep,
-        reraise=True,
-    )

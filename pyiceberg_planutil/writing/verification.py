@@ -26,7 +26,9 @@ def check_files(io: FileIO, files: Sequence[DataFile]) -> None:
                 if is_parquet and pq.read_metadata(opened.for_arrow()).num_rows != file.record_count:
                     raise ValueError(f"it does not have the {file.record_count:,} rows that were written")
         except UnreadableFileError as error:
-            raise RewriteError(f"Cannot commit the new file {error.path}: {error.reason}") from error
+            refusal = RewriteError(f"Cannot commit the new file {error.path}: {error.reason}")
+            refusal.failure = error.failure
+            raise refusal from error
 
     if files:
         consume(map_in_order(check, files, threads_for(files[0].file_path)))

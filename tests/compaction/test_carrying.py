@@ -121,7 +121,7 @@ def test_a_merge_at_any_time_lets_the_compaction_commit(create, catalog, version
             if not merged:
                 merged.append(merge_once(served(writer), next(batches), pa.table({"id": [6], "text": ["new"]}), "id"))
 
-        plan = plan_compaction(served(writer, meanwhile=at_call(call, merge)))
+        plan = plan_compaction(served(writer, meanwhile=at_call(call, merge)) if call else served(writer))
         snapshot = plan.run(progress=lambda _, call=call, merge=merge: call or merge())
 
         assert merged == [True]

@@ -384,6 +384,7 @@ def test_each_attempt_looks_for_conflicts(writer, catalog):
     ("answer", "error"), [(CommitFailedException(), CommitConflictError), (ForbiddenError("no"), ForbiddenError)]
 )
 def test_refused_results_can_be_committed_later(writer, catalog, answer, error):
+    writer.table.transaction().set_properties({"commit.retry.num-retries": "4"}).commit_transaction()
     fill(writer)
     plan, results = rewritten(writer.table)
     with around_commits(catalog, *[raising(answer)] * 5), pytest.raises(error):

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import pickle
 import signal
 import threading
 from itertools import count
@@ -15,8 +16,10 @@ from pyiceberg import exceptions
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from pyiceberg_planutil import MicroBatchPlanner, UnreadableFileError, plan_scan
+from pyiceberg_planutil.errors import Failure
 from pyiceberg_planutil.io import retries
-from pyiceberg_planutil.io.retries import is_refusal, may_pass
+from pyiceberg_planutil.io.classification import failure_of
+from pyiceberg_planutil.io.faults import naming_file
 from tests.support.streaming import append, ids
 
 
@@ -63,13 +66,14 @@ REFUSED = [
     OSError("AWS Error UNKNOWN (HTTP status 400) during HeadObject operation: No response body."),
     OSError("AWS Error ACCESS_DENIED during HeadObject operation: No response body."),
     OSError("GetProperties failed. Azure Error: [AuthenticationFailed] 403 Server failed to authenticate the request."),
-    UnreadableFileError("s3://lake/file", "PermissionError: Forbidden"),  # as it comes from another process
 ]
 LASTING = [
     FileNotFoundError("s3://lake/Slow Down"),
     OSError(errno.ENOSPC, "No space left on device"),
     OSError("Couldn't deserialize thrift: TProtocolException: Invalid data"),
     EOFError(),
+    PermissionError(errno.EACCES, "Permission denied"),
+    UnreadableFileError("s3://lake/ExpiredToken", "HTTP 503 Slow Down"),  # our own text means nothing
     rest(exceptions.CommitFailedException, 409),
     rest(NotImplementedError, 501),
     rest(exceptions.RESTError, 422),
@@ -81,7 +85,11 @@ LASTING = [
 
 @pytest.mark.parametrize("error", PASSING + REFUSED + LASTING, ids=lambda error: type(error).__name__)
 def test_the_kinds_of_error(error):
-    assert (may_pass(error), is_refusal(error)) == (error in PASSING, error in REFUSED)
+    expected = Failure.PASSING if error in PASSING else Failure.REFUSED if error in REFUSED else Failure.LASTING
+    with pytest.raises(UnreadableFileError) as caught, naming_file("s3://lake/file", {}):
+        raise error
+    from_a_worker = pickle.loads(pickle.dumps(caught.value))
+    assert failure_of(error) is failure_of(from_a_worker) is expected
 
 
 @pytest.fixture

@@ -2,12 +2,14 @@
 
 import itertools
 import json
+from uuid import uuid4
 
 from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, plan_scan
 from testbed.lying import LyingCatalog
 from testbed.manifests import ContentFile, live_entries, read_manifest_list
 from testbed.tables import TableWriter, schema_of
 from tests.support.compaction import local
+from tests.support.hooks import must_run
 
 NO_WAIT = {"commit.retry.min-wait-ms": "0", "commit.retry.max-wait-ms": "0"}
 
@@ -41,8 +43,27 @@ def named_files(table):
 
 def at_call(number, action):
     """Give a `meanwhile` that acts before one call to the catalog. A sink loads first, and commits second."""
-    calls = itertools.count(1)
+    calls, action = itertools.count(1), must_run(action)
     return lambda: action() if next(calls) == number else None
+
+
+def before_commits(table, *actions):
+    """Act just before each of the next commits through a table's catalog. Give the list of those that are left."""
+    left, commit_table = list(actions), table.catalog.commit_table
+
+    def hooked(*arguments):
+        if left:
+            left.pop(0)()
+        return commit_table(*arguments)
+
+    table.catalog.commit_table = hooked
+    return left
+
+
+def commit_metadata(table, **fields):
+    """Do as `edit_metadata` does, in a new version of the table."""
+    table.refresh().transaction().set_properties(edited=uuid4().hex).commit_transaction()
+    edit_metadata(table, **fields)
 
 
 def edit_metadata(table, **fields):

@@ -9,7 +9,7 @@ import time
 import pyarrow as pa
 import pytest
 from botocore.exceptions import ClientError
-from pyiceberg.exceptions import ForbiddenError
+from pyiceberg.exceptions import BadRequestError, ForbiddenError
 
 from pyiceberg_planutil import (
     CommitConflictError,
@@ -21,15 +21,26 @@ from pyiceberg_planutil import (
     append_once,
     merge_once,
     plan_changes,
+    plan_scan,
 )
 from pyiceberg_planutil.compaction import plan_compaction
+from pyiceberg_planutil.writing.answers import Answer
+from pyiceberg_planutil.writing.retrying import Retries
 from testbed.lying import COMMIT_LIES, LyingCatalog
 from testbed.manifests import read_manifest_list
 from testbed.rest import RestServer
 from testbed.tables import schema_of
 from tests.support.compaction import data_files, fill, ids, local, stored_files
 from tests.support.streaming import expire
-from tests.support.writing import NO_WAIT, at_call, edit_metadata, named_files, read, served
+from tests.support.writing import (
+    NO_WAIT,
+    at_call,
+    before_commits,
+    commit_metadata,
+    named_files,
+    read,
+    served,
+)
 
 OLD = list(range(8))
 
@@ -79,6 +90,7 @@ def test_a_commit_that_is_sent_twice_and_not_seen_again_keeps_its_files(writer, 
         writer.append(one(9))
         expire(writer, *writer.table.snapshots()[:-1], keep_links=False)
 
+    writer.table.transaction().set_properties({"commit.retry.num-retries": "4"}).commit_transaction()
     lies = {"loads": ["stale"] * 20} if then == "stale" else {"on_landing": append_and_expire}
     commit, expected = prepare(served(writer, commits=["lands_and_conflicts"], **lies))
     if then == "stale":
@@ -143,6 +155,89 @@ def test_a_refusal_is_called_one_and_the_work_can_be_committed_later(writer, ser
     assert ids(writer.table) == expected
 
 
+@pytest.mark.parametrize("status", [400, 409])
+def test_many_lost_races_are_tried_again(writer, server, prepare, status):
+    server.lost_race_status = status
+    commit, expected = prepare(table := server.client().load_table(writer.table.name()))
+    others = before_commits(table, *[lambda: writer.append(one(9))] * 6)
+    assert commit()
+    assert (others, ids(writer.table)) == ([], expected + [9] * 6)
+    assert stored_files(writer.table) == named_files(writer.table)
+
+
+@pytest.mark.parametrize(("limit", "attempts"), [({"num-retries": "2"}, 3), ({"total-timeout-ms": "0"}, 1)])
+def test_the_table_limits_the_attempts(writer, made_up, limit, attempts):
+    writer.table.transaction().set_properties({f"commit.retry.{k}": v for k, v in limit.items()}).commit_transaction()
+    others = before_commits(table := served(writer), *[lambda: writer.append(one(9))] * 5)
+    with pytest.raises(CommitConflictError, match="safe to try again"):
+        append_once(table, next(made_up), one(8))
+    assert len(others) == 5 - attempts
+
+
+def test_the_waits_stay_short_only_while_others_commit():
+    def longest_wait(versions):
+        retries = Retries({})
+        return max(retries.wait_after(Answer.LOST_RACE, version, seconds=0.1) for version in versions)
+
+    assert 0.5 < longest_wait(range(100)) < 2
+    assert 30 < longest_wait([0] * 100) <= 60
+
+
+def test_a_denial_on_a_busy_table_is_no_lost_race(writer, made_up):
+    table = served(writer, commits=[ForbiddenError("no")], meanwhile=lambda: writer.append(one(9)))
+    with pytest.raises(ForbiddenError):
+        append_once(table, next(made_up), one(8))
+
+
+def test_an_upgrade_to_v3_between_load_and_commit(writer, server, prepare):
+    commit, expected = prepare(table := server.client().load_table(writer.table.name()))
+    upgrades = before_commits(table, lambda: commit_metadata(writer.table, format_version=3, next_row_id=0))
+    assert commit()
+    assert (upgrades, ids(writer.table)) == ([], expected)
+    assert len({row_id for (row_id,) in read(writer.table, "_row_id")} - {None}) == len(expected)
+    added = plan_scan(writer.table.scan()).tasks[0].splits
+    assert {delete.file_format.value for split in added for delete in split.task.delete_files} <= {"PUFFIN"}
+
+
+def restore(table, location):
+    table.catalog.drop_table(table.name())
+    table.catalog.register_table(table.name(), location)
+
+
+@pytest.mark.parametrize("through_rest", [False, True])
+def test_a_table_that_is_restored_gets_the_lost_batch_again(writer, server, made_up, through_rest):
+    table = server.client().load_table(writer.table.name()) if through_rest else writer.table
+    writer.table.transaction().set_properties(
+        {"write.metadata.delete-after-commit.enabled": "true"}
+    ).commit_transaction()
+    first, lost, later = (next(made_up) for _ in range(3))
+    append_once(table, first, one(8))
+    backup = table.metadata_location
+    append_once(table, lost, one(9))
+    restore(writer.table, backup)
+    assert [append_once(table, *call) for call in ((first, one(8)), (lost, one(9)), (later, one(10)))] == [0, 1, 1]
+    assert ids(writer.table) == [*OLD, 8, 9, 10]
+
+
+def test_a_stale_load_is_not_taken_for_a_restore(writer, made_up):
+    first, second = next(made_up), next(made_up)
+    table = served(writer, loads=["stale"] * 20)
+    calls = (first, one(8)), (first, one(8)), (second, one(9))
+    assert [append_once(table, *call) for call in calls] == [True, False, True]
+    assert (ids(writer.table), len(writer.table.snapshots())) == ([*OLD, 8, 9], 3)
+
+
+def test_an_older_load_that_is_not_confirmed_names_the_restore(writer, made_up):
+    backup, batch = writer.table.metadata_location, next(made_up)
+    table = served(writer, commits=["honest", BadRequestError("No updates")])
+    append_once(table, batch, one(8))
+    restore(writer.table, backup)
+    with pytest.raises(PlanUtilError, match=r"If the table was restored, call table\.refresh"):
+        append_once(table, batch, one(8))
+    assert append_once(table.refresh(), batch, one(8))
+    assert ids(writer.table) == [*OLD, 8]
+
+
 def test_glue_denies_access(writer, prepare):
     denial = {"Error": {"Code": "AccessDeniedException"}, "ResponseMetadata": {"HTTPStatusCode": 400}}
     commit, _ = prepare(served(writer, commits=[ClientError(denial, "UpdateTable")]))
@@ -174,11 +269,18 @@ def test_the_groups_that_do_not_conflict_are_committed(create):
     assert stored_files(writer.table) == named_files(writer.table)
 
 
-def test_the_branch_keeps_its_retention(writer, prepare):
+@pytest.mark.parametrize("is_set", ["before", "meanwhile"])
+@pytest.mark.parametrize("through_rest", [False, True])
+def test_the_branch_keeps_its_retention(writer, server, prepare, through_rest, is_set):
     head = writer.table.current_snapshot().snapshot_id
     main = {"snapshot-id": head, "type": "branch", "min-snapshots-to-keep": 7, "max-snapshot-age-ms": 10**9}
-    edit_metadata(writer.table, refs={"main": main})
-    prepare(writer.table)[0]()
+    table = server.client().load_table(writer.table.name()) if through_rest else served(writer)
+    changes = before_commits(table, lambda: commit_metadata(writer.table, refs={"main": main}))
+    if is_set == "before":
+        changes.pop()()
+    commit, expected = prepare(table)
+    assert commit()
+    assert (changes, ids(writer.table)) == ([], expected)
     ref = writer.table.refresh().refs()["main"]
     assert (ref.min_snapshots_to_keep, ref.max_snapshot_age_ms) == (7, 10**9)
 

@@ -6,11 +6,12 @@ import pickle
 import traceback
 from io import BytesIO
 
+import pyarrow as pa
 import pytest
 from s3fs import S3FileSystem
 
-from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, UnreadableFileError, plan_scan
-from pyiceberg_planutil.io.catalogs import current_keys, file_io, reloaded
+from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, UnreadableFileError, append_once, plan_scan
+from pyiceberg_planutil.io.catalogs import file_io, reloaded
 from pyiceberg_planutil.io.storage import open_file, read_whole, write_whole
 from testbed.s3 import s3_properties
 from tests.support.streaming import append, drain, ids
@@ -60,10 +61,9 @@ def test_a_stream_keeps_its_client_until_the_keys_expire(table, writer, keys, s3
 
 @with_arrow
 def test_workers_get_the_newest_keys_and_no_login(table, server, keys, s3):
-    pickled = pickle.dumps(current_keys(table))
+    pickled = pickle.dumps(reloaded(table).io)
     assert server.token.encode() not in pickled
     io = pickle.loads(pickled)
-    assert type(io) is type(table.io)
     read_whole(io, table.metadata_location)
     assert used_keys(s3) == {keys.vended[-1]} != {keys.vended[0]}
     keys.expire()
@@ -72,12 +72,12 @@ def test_workers_get_the_newest_keys_and_no_login(table, server, keys, s3):
 
 
 @with_arrow
-def test_a_table_and_its_reloads_share_a_client_unless_it_is_replaced(table):
-    io = file_io(table)
-    fresh = reloaded(table)
-    table.io = fresh.io
-    assert file_io(fresh) is file_io(table) is io
-    assert file_io(table.refresh()) is not io
+def test_a_sink_leaves_the_table_as_a_refresh_would(table, keys, made_up):
+    names, kind = set(vars(table)), type(table.io)
+    keys.expire()
+    assert append_once(table, next(made_up), pa.table({"id": [6]}))
+    assert (set(vars(table)), type(table.io)) == (names, kind)
+    assert table.io.properties["s3.access-key-id"] == keys.vended[-1]
 
 
 def test_a_lasting_refusal_shows_no_token(table, keys, s3, server, caplog):
@@ -98,7 +98,7 @@ def test_a_catalog_that_is_busy_or_refuses(table, keys, server):
     assert ids(plan) == list(range(6))
     keys.expire()
     server.failures = [403] * 100
-    with pytest.raises(UnreadableFileError, match="Asking the catalog for credentials failed too: ForbiddenError"):
+    with pytest.raises(UnreadableFileError, match="asking the catalog for others failed: ForbiddenError"):
         ids(plan)
 
 
