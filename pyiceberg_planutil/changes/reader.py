@@ -96,13 +96,14 @@ class _Comparer:
         splits = list(filter(may_have_rows, splits))
         equality = self._equality(splits)
         must_filter = self._selection.row_filter != self._whole_rows.row_filter
-        naming = naming_file(f"the changes of snapshot {task.change.snapshot_id}", self._files.io.properties)
+        name = f"the changes of snapshot {task.change.snapshot_id}"
+        naming = naming_file(name, self._files.io.properties)
         chunks, most_rows = self._chunks(splits, equality), sum(task_of(split).file.record_count for split in splits)
         with closing(chunks), closing(without_carry_overs(chunks, equality, most_rows)) as left:
             for change_type, rows in left:
                 constants = task.change._replace(change_type=change_type).by_field_id()
                 conversion = Conversion(self._selection, self._layout, constants, must_filter)
-                yield from converted([[Decoded(rows, range(len(rows)), None, conversion, naming)]])
+                yield from converted([[Decoded(rows, range(len(rows)), None, conversion, name, naming)]])
 
     @cached_property
     def _layout(self) -> FileSchema:

@@ -34,6 +34,9 @@ class Statistics:
         nans = pc.is_nan(values).fill_null(False) if isinstance(iceberg_type, FLOAT_TYPES) else _all(False, len(values))
         return cls(values, values, pc.and_not(values.is_valid(), nans), values.is_null(), nans)
 
+    def take(self, containers: pa.Array) -> "Statistics":
+        return Statistics(*(column.take(containers) for column in vars(self).values()))
+
     def without_impossible_bounds(self) -> "Statistics":
         """Forget both bounds where the lower is above the upper, or either is NaN."""
         is_possible = pc.less_equal(self.lower, self.upper)

@@ -64,7 +64,7 @@ class EntryProjection:
     """The fields whose share of each file's bytes goes in a `selected_share` column."""
 
 
-class Decoded(NamedTuple):
+class DecodedEntries(NamedTuple):
     """One manifest's entries, and the bytes that they take."""
 
     entries: pa.RecordBatch
@@ -91,7 +91,7 @@ class _Owners:
 
 def decode_entries(
     table: TableView, manifests: Sequence[Manifest], files: Sequence[AvroFile], projection: EntryProjection
-) -> list[Decoded]:
+) -> list[DecodedEntries]:
     """Decode manifests that share an Avro schema, a partition spec and a content type."""
     owners, is_data = _Owners(manifests, files), manifests[0].is_data
     columns, metrics = _decode_columns(table, owners, files, projection)
@@ -216,13 +216,13 @@ def _is_added(owners: _Owners, columns: Mapping[str, pa.Array], snapshot_ids: In
     return is_added
 
 
-def _by_manifest(owners: _Owners, entries: pa.RecordBatch, keep: Flags) -> list[Decoded]:
+def _by_manifest(owners: _Owners, entries: pa.RecordBatch, keep: Flags) -> list[DecodedEntries]:
     # Either way a copy, because one column of the decoder's keeps all the others in memory.
     kept = pa.concat_batches([entries]) if keep.all() else entries.filter(keep)
     row_bytes = kept.get_total_buffer_size() // max(len(kept), 1)
     overhead = _BYTES_OF_AN_EMPTY_COLUMN * kept.num_columns
     return [
-        Decoded(kept.slice(start, end - start), (end - start) * row_bytes + overhead)
+        DecodedEntries(kept.slice(start, end - start), (end - start) * row_bytes + overhead)
         for start, end in pairwise(owners.running_totals(keep).tolist())
     ]
 

@@ -10,12 +10,12 @@ from pyiceberg_planutil.io.cache import Cache
 from pyiceberg_planutil.io.faults import naming_file
 from pyiceberg_planutil.io.storage import read_whole, threads_for
 from pyiceberg_planutil.io.threads import map_in_order
-from pyiceberg_planutil.manifests.decoding import Decoded, EntryProjection, decode_entries
+from pyiceberg_planutil.manifests.decoding import DecodedEntries, EntryProjection, decode_entries
 from pyiceberg_planutil.manifests.flat import AvroFile, decode_by_schema
 from pyiceberg_planutil.manifests.lists import Manifest
 from pyiceberg_planutil.manifests.table import TableView
 
-EntryCache: TypeAlias = Cache[Decoded]
+EntryCache: TypeAlias = Cache[DecodedEntries]
 
 SCAN_CACHE: EntryCache = Cache(64 * MIB, size_of=lambda decoded: decoded.size)
 STREAM_CACHE: EntryCache = Cache(128 * MIB, size_of=lambda decoded: max(decoded.size, MIB // 2))
@@ -51,10 +51,10 @@ def _identity(manifest: Manifest) -> Hashable:
     return manifest.path, manifest.length, manifest.live_rows, inherited, confirmed_added
 
 
-def _read(table: TableView, manifests: Sequence[Manifest], projection: EntryProjection) -> list[Decoded]:
+def _read(table: TableView, manifests: Sequence[Manifest], projection: EntryProjection) -> list[DecodedEntries]:
     files = list(map_in_order(lambda manifest: _fetch(table, manifest), manifests, threads_for(manifests[0].path)))
 
-    def decode(numbers: list[int]) -> list[Decoded]:
+    def decode(numbers: list[int]) -> list[DecodedEntries]:
         with naming_file(manifests[numbers[0]].path, table.io.properties):
             return decode_entries(table, [manifests[n] for n in numbers], [files[n] for n in numbers], projection)
 

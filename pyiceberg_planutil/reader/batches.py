@@ -5,13 +5,18 @@ from math import ceil
 from typing import TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pyiceberg_planutil.arguments import KIB, MIB
 
 BATCH_BYTES = 16 * MIB
 BATCH_ROWS = 128 * 1024
 JOINED_BYTES = 8 * MIB
+WORST_FIRST_BATCH = 256 * MIB
 _BYTES_OF_A_COLUMN = 32 * KIB
+_SHORT_TEXT = 64
+_OFFSET_BYTES = 4
+_TEXT_TYPES = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
 
 T = TypeVar("T")
 
@@ -70,6 +75,20 @@ def bounded(position: int, batch: pa.RecordBatch) -> Iterator[tuple[int, pa.Reco
     step = ceil(len(batch) / slices)
     for start in range(0, len(batch), step):
         yield position + start, batch.slice(start, step)
+
+
+def expanded_size(batch: pa.RecordBatch) -> int:
+    """Return the bytes of a batch once its dictionaries are decoded."""
+    size: int = batch.get_total_buffer_size()
+    for position, kind in enumerate(batch.schema.types):
+        if pa.types.is_dictionary(kind) and kind.value_type in _TEXT_TYPES:
+            column = batch.column(position)
+            lengths = pc.binary_length(column.dictionary)
+            if (longest := pc.max(lengths).as_py() or 0) <= _SHORT_TEXT:
+                size += (longest + _OFFSET_BYTES) * len(batch)
+            else:
+                size += pc.sum(lengths.take(column.indices), min_count=0).as_py()
+    return size
 
 
 def without_columns(rows: int) -> pa.RecordBatch:

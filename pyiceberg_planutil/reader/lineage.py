@@ -38,7 +38,9 @@ class Lineage(NamedTuple):
         """Return a lineage column for the rows at some positions."""
         if field == ROW_ID_COLUMN:
             return pc.add(positions, pa.scalar(self.first_row_id, pa.int64()))
-        return pa.repeat(pa.scalar(self.sequence_number, pa.int64()), len(positions))
+        if field == LAST_UPDATED_COLUMN:
+            return pa.repeat(pa.scalar(self.sequence_number, pa.int64()), len(positions))
+        raise ValueError(f"{field.name} is not a metadata column that rows inherit")
 
 
 NO_LINEAGE = Lineage()

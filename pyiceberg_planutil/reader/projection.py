@@ -19,6 +19,7 @@ from pyiceberg.types import (
     StructType,
 )
 
+from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.expressions.columns import columns_of
 from pyiceberg_planutil.expressions.values import NANOSECOND_TYPES, TIMESTAMP_TYPES, arrow_values
 from pyiceberg_planutil.io.casts import cast_primitive, storage, wrap
@@ -48,6 +49,11 @@ class Projection:
         self.unbounded_leaves = self.leaves.keys() - fixed_width_leaves
         """The leaves of which one row may take any number of bytes."""
         self.nanosecond_leaves = self._leaves_of_type(*NANOSECOND_TYPES)
+
+    @cached_property
+    def leaves_by_column(self) -> list[list[int]]:
+        """The leaves to read of each of the `top_level` columns."""
+        return [[part.leaf for part in column.leaves() if part.leaf in self.leaves] for column in self.top_level]
 
     def apply(self, batch: pa.RecordBatch, constants: Constants) -> list[pa.Array]:
         """Return an array for each of the fields."""

@@ -95,6 +95,7 @@ class Decoded(NamedTuple):
     positions: range
     deleted: BitMap64 | None
     conversion: Conversion
+    path: str
     naming_errors: naming_file
     lineage: Lineage = NO_LINEAGE
 
@@ -103,7 +104,7 @@ class Decoded(NamedTuple):
         if field == POSITION_COLUMN:
             return positions
         if field == FILE_COLUMN:
-            return pa.repeat(pa.scalar(self.naming_errors.path, pa.large_string()), len(positions))
+            return pa.repeat(pa.scalar(self.path, pa.large_string()), len(positions))
         return self.lineage.inherited(field, positions)
 
 

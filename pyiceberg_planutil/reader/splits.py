@@ -1,12 +1,12 @@
 """Reading byte ranges of data files: which sections to decode, and which of their rows are deleted."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from itertools import compress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from more_itertools import constrained_batches, first, map_reduce, partition, take
+import pyarrow.compute as pc
+from more_itertools import constrained_batches, first, map_reduce, partition
 from pyiceberg.manifest import DataFile
 from pyiceberg.table import FileScanTask
 from pyroaring import BitMap64
@@ -16,10 +16,10 @@ from pyiceberg_planutil.core.files import EVERY_POSITION, positions_of
 from pyiceberg_planutil.core.tasks import FileSplit
 from pyiceberg_planutil.errors import UnreadableFileError
 from pyiceberg_planutil.expressions.predicates import EVERYTHING
-from pyiceberg_planutil.expressions.statistics import may_match
 from pyiceberg_planutil.reader.batches import joined
+from pyiceberg_planutil.reader.candidates import candidates, rows_in
 from pyiceberg_planutil.reader.equality import forgotten_columns, is_by_equality, key_table, matching_rows
-from pyiceberg_planutil.reader.formats.base import FileRange, owned_range
+from pyiceberg_planutil.reader.formats.base import FileRange, is_sparse, overlap, owned_range
 from pyiceberg_planutil.reader.lineage import Lineage
 from pyiceberg_planutil.reader.opening import SMALL_FILE, Opened, TableFiles
 from pyiceberg_planutil.reader.positions import deleted_positions, load_small_delete_files, to_bitmap
@@ -29,7 +29,9 @@ from pyiceberg_planutil.reader.selection import Keys, Selection
 
 _KEY_CHUNK_BYTES = 64 * MIB
 _GROUP_BYTES = 2 * MIB
-_MOST_MATCHES_IN_A_ROW = 4
+_MOST_FAILURES_IN_A_ROW = 4
+_FEWEST_PROBED_ROWS = 64_000
+_MOST_LISTED_MATCHES = 256
 _POSITION_BYTES = 16  # of a row whose keys are matched
 
 
@@ -82,26 +84,17 @@ def _request(files: TableFiles, selection: Selection, split: FileSplit, task: Fi
 
 
 class _Probes:
-    """A probe decodes only the filter's columns of a row group. Probing stops once several in a row have matched."""
+    """A probe decodes only the filter's columns of a row group. Probing stops once several in a row saved nothing."""
 
     def __init__(self) -> None:
-        self._matches = 0
+        self._failures = 0
 
     @property
     def may_pay(self) -> bool:
-        return self._matches < _MOST_MATCHES_IN_A_ROW
+        return self._failures < _MOST_FAILURES_IN_A_ROW
 
-    def end_of_matches(self, masks: Iterable[tuple[int, pa.Array]]) -> int:
-        """Return a position after the last match, or 0 if no row matches. Each mask comes with its first position.
-
-        Once two batches have a match, the probe stops, and the whole section is read.
-        """
-        ends = take(2, (start + len(mask) for start, mask in masks if mask.true_count))
-        if not ends:
-            self._matches = 0
-            return 0
-        self._matches += 1
-        return ends[0] if len(ends) == 1 else EVERY_POSITION.stop
+    def note(self, has_paid: bool) -> None:
+        self._failures = 0 if has_paid else self._failures + 1
 
 
 class _Sections(NamedTuple):
@@ -110,8 +103,8 @@ class _Sections(NamedTuple):
     numbers: Sequence[int]
     must_filter: bool
     """Whether they may hold rows that fail the filter."""
-    end: int
-    """A position after the last row that may match."""
+    rows: BitMap64 | None = None
+    """The rows that may pass it, unless any may."""
 
 
 class SplitRead:
@@ -127,7 +120,7 @@ class SplitRead:
         self._lineage = Lineage.of(task.file, selection.lineage_fields)
         with self._source.file.naming_errors:
             self._constants = self._file_constants()
-            self._sections, self._must_filter, self._end = self._sections_to_read(probes)
+            self._sections, self._must_filter, self._rows = self._sections_to_read(probes)
         self._deleted: BitMap64 | None = None
         self.delete_files = task.delete_files if self._sections else set()
 
@@ -140,56 +133,48 @@ class SplitRead:
             return
         with (naming := self._source.file.naming_errors):
             conversion = Conversion(self._selection, self._schema, self._constants, self._must_filter)
-            wanted = self._source.positions
-            for start, batch in self._source.batches(self._sections, conversion.needed):
+            wanted, path = self._source.positions, self._task.file.file_path
+            for start, batch in self._source.batches(self._sections, conversion.needed, self._rows):
                 stop = start + len(batch)
-                if positions := range(max(start, wanted.start), min(stop, wanted.stop)):
+                if positions := overlap(range(start, stop), wanted):
                     is_whole = len(positions) == len(batch)
                     rows = batch if is_whole else batch.slice(positions.start - start, len(positions))
-                    yield Decoded(rows, positions, self._deleted, conversion, naming, self._lineage)
-                if stop >= min(wanted.stop, self._end):
+                    yield Decoded(rows, positions, self._deleted, conversion, path, naming, self._lineage)
+                if stop >= wanted.stop:
                     return
 
     def _file_constants(self) -> Constants:
         return self._files.constants(self._task.file)
 
     def _sections_to_read(self, probes: _Probes) -> _Sections:
-        """Rule sections out by statistics, then by bloom filters, then by a probe of the filter's columns."""
+        """Rule rows out by statistics and bloom filters, and then by a probe of the filter's columns."""
         source, row_filter = self._source, self._selection.row_filter
         if row_filter == EVERYTHING or not source.sections:
-            return _Sections(source.sections, must_filter=False, end=EVERY_POSITION.stop)
+            return _Sections(source.sections, must_filter=False)
         keys = self._selection.filter_keys
         projection = self._schema.projection(keys.signature, keys.fields)
 
-        may_pass, may_fail = self._judged_by_statistics(projection)
-        not_ruled_out = source.not_ruled_out(may_pass, row_filter, projection)
-        candidates = [section for section in may_pass if section in not_ruled_out]
+        sections, in_doubt, rows = candidates(source, row_filter, projection)
+        if in_doubt and probes.may_pay and self._reads_more_than(projection.leaves):
+            for section in source.prepare_probes(in_doubt, projection, rows):
+                rows = rows_in(source, sections) if rows is None else rows
+                rows -= self._probe(section, projection, rows)
+                probes.note(has_paid=not source.holding([section], rows) or source.skips_pages(section, rows))
+        if rows is not None:
+            sections = source.holding(sections, rows)
+        return _Sections(sections, must_filter=not set(in_doubt).isdisjoint(sections), rows=rows)
 
-        probed: Container[int] = ()
-        if probes.may_pay and self._reads_more_than(projection.leaves):
-            probed = source.prepare_probes([section for section in candidates if section in may_fail], projection)
-        sections, last_end = [], 0
-        for section in candidates:
-            end = self._probe(section, projection, probes) if section in probed else EVERY_POSITION.stop
-            if end:
-                sections.append(section)
-                last_end = end
-        return _Sections(sections, must_filter=not may_fail.isdisjoint(sections), end=last_end)
-
-    def _judged_by_statistics(self, projection: Projection) -> tuple[Sequence[int], set[int]]:
-        """Return the sections that may hold a row that passes the filter, and those that may hold one that fails."""
-        sections, row_filter = self._source.sections, self._selection.row_filter
-        if not (statistics := self._source.statistics(projection)):
-            return sections, set(sections)
-        may_pass = may_match(row_filter, statistics, len(sections)).to_pylist()
-        may_fail = may_match(~row_filter, statistics, len(sections)).to_pylist()
-        return list(compress(sections, may_pass)), set(compress(sections, may_fail))
-
-    def _probe(self, section: int, projection: Projection, probes: _Probes) -> int:
-        """Return a position after a section's last match, or 0 if it has none."""
+    def _probe(self, section: int, projection: Projection, rows: BitMap64) -> BitMap64:
+        """Return rows of a section that fail the filter. The probe stops once matches seem to be in every page."""
         conversion = Conversion(self._selection, self._schema, self._constants, must_filter=True)
-        batches = self._source.batches([section], projection)
-        return probes.end_of_matches((start, conversion.matches(batch)) for start, batch in batches)
+        probed, matching = BitMap64(), BitMap64()
+        for start, batch in self._source.batches([section], projection, rows):
+            stop = start + len(batch)
+            probed.add_range(start, stop)
+            matching |= _true_positions(conversion.matches(batch), start)
+            if matching and len(probed) >= _FEWEST_PROBED_ROWS and not is_sparse(matching, range(probed.min(), stop)):
+                break
+        return probed - matching
 
     def _rows_hit_by(self, delete_files: Iterable[DataFile]) -> BitMap64 | None:
         """Return the positions of the rows that some delete files remove."""
@@ -201,19 +186,19 @@ class SplitRead:
 
     def _equal_rows(self, deletes: Iterable[DataFile]) -> Iterator[BitMap64]:
         """Yield the positions of the rows that equality deletes remove."""
-        for alike, keys, rows, positions in self._key_chunks(deletes, self._sections):
+        for alike, keys, rows, positions in self._key_chunks(deletes, self._sections, self._rows):
             for matched in matching_rows(self._files, alike, keys, rows):
                 yield to_bitmap(positions.take(matched))
 
     def _key_chunks(
-        self, deletes: Iterable[DataFile], sections: Sequence[int]
+        self, deletes: Iterable[DataFile], sections: Sequence[int], wanted: BitMap64 | None = None
     ) -> Iterator[tuple[list[DataFile], Keys, pa.Table, pa.Array]]:
         """Yield delete files that share their key columns, with those columns of some rows and the rows' positions."""
         by_key_columns = map_reduce(deletes, lambda delete: tuple(sorted(delete.equality_ids or ())))
         for field_ids, alike in by_key_columns.items():
             keys = self._keys_of(alike[0], field_ids)
             projection = self._schema.projection(keys.signature, keys.fields)
-            for chunk in _chunks(self._source.batches(sections, projection)):
+            for chunk in _chunks(self._source.batches(sections, projection, wanted)):
                 projected = (projection.apply(batch, self._constants) for _, batch in chunk)
                 rows = pa.concat_tables(key_table(keys.values(arrays)) for arrays in projected)
                 positions = pa.concat_arrays([pa.arange(start, start + len(batch)) for start, batch in chunk])
@@ -230,6 +215,14 @@ class SplitRead:
     def _reads_more_than(self, leaves: Mapping[int, Any]) -> bool:
         selected = self._schema.projection("selected", self._selection.stored_fields)
         return any(leaf not in leaves for leaf in selected.leaves)
+
+
+def _true_positions(mask: pa.Array, start: int) -> BitMap64:
+    """Return where a mask that starts at a position is true, or if that is often, all from the first to the last."""
+    found = pc.indices_nonzero(mask)
+    if len(found) > _MOST_LISTED_MATCHES:
+        return BitMap64(range(start + found[0].as_py(), start + found[-1].as_py() + 1))
+    return BitMap64(start + index for index in found.to_pylist())
 
 
 def _chunks(batches: Iterator[tuple[int, pa.RecordBatch]]) -> Iterator[tuple[tuple[int, pa.RecordBatch], ...]]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 from more_itertools import constrained_batches
+from pyroaring import BitMap64
 
 from pyiceberg_planutil.arguments import KIB, MIB
 from pyiceberg_planutil.io import avro
@@ -56,7 +57,9 @@ class AvroFileReader(FormatReader):
     def layout(self) -> FileColumn:
         return _parse_schema(self._header.schema)[1]
 
-    def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def batches(
+        self, sections: Sequence[int], projection: Projection, rows: BitMap64 | None = None
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
         schema, _ = _parse_schema(self._header.schema)
         inflate = avro.inflater(self._header.codec)
         names = [column.name for column in projection.top_level]
@@ -64,10 +67,10 @@ class AvroFileReader(FormatReader):
         blocks = self._blocks(self.request.owned)
         inflated = (block._replace(data=inflate([block.data]) if names else b"") for block in blocks)
         for run in constrained_batches(inflated, _DECODED_AT_ONCE, get_len=lambda block: len(block.data), strict=False):
-            rows = sum(block.rows for block in run)
-            batch = decode(schema, [block.data for block in run], rows, names) if names else without_columns(rows)
+            total = sum(block.rows for block in run)
+            batch = decode(schema, [block.data for block in run], total, names) if names else without_columns(total)
             yield from bounded(position, batch)
-            position += rows
+            position += total
 
     def _first_position(self) -> int:
         """Return the position of the split's first row, or 0 if positions do not matter."""

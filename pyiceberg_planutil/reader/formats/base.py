@@ -22,6 +22,10 @@ FOOTERS: Cache[Any] = Cache(256 * MIB, size_of=lambda footer: footer.memory)
 
 EVERY_BYTE = range(2**62)
 
+_USUAL_PAGE_ROWS = 20_000
+_FEWEST_PAGES, _MOST_PAGES = 16, 1024
+_MOST_PAGES_NEEDED = 0.8
+
 
 class FileRange(NamedTuple):
     """The part of a file to read."""
@@ -63,8 +67,13 @@ class FormatReader(ABC):
         """Return the file's columns, as the children of one struct."""
 
     @abstractmethod
-    def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Yield the columns that a projection needs, in batches bounded in bytes, each with its first position."""
+    def batches(
+        self, sections: Sequence[int], projection: Projection, rows: BitMap64 | None = None
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Yield the columns that a projection needs, in batches bounded in bytes, each with its first position.
+
+        Rows that are not among `positions`, or not among `rows` if it is given, may be left out.
+        """
 
     def statistics(self, projection: Projection) -> Mapping[int, Statistics]:
         """Describe a projection's primitives in each owned section, by field id."""
@@ -78,9 +87,36 @@ class FormatReader(ABC):
         """Return the sections that may hold any of some rows. Reading only those must not renumber the rows."""
         return sections
 
-    def prepare_probes(self, sections: Sequence[int], projection: Projection) -> Container[int]:
+    def rows_ruled_out(self, sections: Sequence[int], row_filter: Filter, projection: Projection) -> BitMap64:
+        """Return rows of some sections that cannot pass a filter, as far as the bounds of their pages tell."""
+        return BitMap64()
+
+    def rows_of(self, section: int) -> range:
+        """Return positions that include a section's. They are exact in a format that rules rows out, or is probed."""
+        return EVERY_POSITION
+
+    def prepare_probes(self, sections: Sequence[int], projection: Projection, rows: BitMap64 | None) -> Sequence[int]:
         """Return the sections in which a look at the filter's columns could save reading the others."""
         return ()
+
+    def skips_pages(self, section: int, rows: BitMap64) -> bool:
+        """Tell whether some rows of a section are quicker to read than all of it."""
+        return False
+
+
+def overlap(one: range, other: range) -> range:
+    return range(max(one.start, other.start), min(one.stop, other.stop))
+
+
+def is_sparse(rows: BitMap64, among: range) -> bool:
+    """Tell whether enough pages among some positions would hold none of the `rows`, if pages had the usual length.
+
+    >>> is_sparse(BitMap64(range(500)), range(1000)), is_sparse(BitMap64(range(0, 1000, 50)), range(1000))
+    (True, False)
+    """
+    step = max(min(_USUAL_PAGE_ROWS, len(among) // _FEWEST_PAGES), len(among) // _MOST_PAGES, 1)
+    is_needed = [rows.range_cardinality(start, min(start + step, among.stop)) > 0 for start in among[::step]]
+    return sum(is_needed) <= _MOST_PAGES_NEEDED * len(is_needed)
 
 
 def arrow_layout(schema: pa.Schema) -> FileColumn:

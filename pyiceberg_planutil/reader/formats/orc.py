@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 from pyarrow import orc
+from pyroaring import BitMap64
 
 from pyiceberg_planutil.core.files import usable_offsets
 from pyiceberg_planutil.io.storage import OpenFile
@@ -49,7 +50,9 @@ class OrcFileReader(FormatReader):
     def layout(self) -> FileColumn:
         return arrow_layout(self._orc.schema)
 
-    def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def batches(
+        self, sections: Sequence[int], projection: Projection, rows: BitMap64 | None = None
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
         if not sections:
             return
         wanted, names = {column.name for column in projection.top_level}, self._orc.schema.names

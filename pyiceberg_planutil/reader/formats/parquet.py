@@ -1,24 +1,34 @@
-"""Parquet files, in row groups."""
+"""Parquet files, in row groups. Where few of a row group's rows are wanted, only their pages are read."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from more_itertools import consecutive_groups
+from more_itertools import split_when
 from pyroaring import BitMap64
 
 from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.arguments import KIB, MIB
+from pyiceberg_planutil.core.files import EVERY_POSITION
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.expressions.predicates import Filter
 from pyiceberg_planutil.expressions.statistics import Statistics
-from pyiceberg_planutil.io.storage import OpenFile
+from pyiceberg_planutil.io.storage import OpenFile, is_local
 from pyiceberg_planutil.io.threads import has_threads_to_spare
-from pyiceberg_planutil.reader.batches import BATCH_ROWS, batch_bytes, bounded
-from pyiceberg_planutil.reader.formats.base import FOOTERS, FileRange, FormatReader, arrow_layout
+from pyiceberg_planutil.reader.batches import (
+    BATCH_ROWS,
+    WORST_FIRST_BATCH,
+    batch_bytes,
+    bounded,
+    expanded_size,
+    without_columns,
+)
+from pyiceberg_planutil.reader.formats.base import FOOTERS, FileRange, FormatReader, arrow_layout, is_sparse, overlap
 from pyiceberg_planutil.reader.formats.parquet_bloom import groups_that_may_match
 from pyiceberg_planutil.reader.formats.parquet_footer import Footer, span
+from pyiceberg_planutil.reader.formats.parquet_rows import Column, PagedGroups
 from pyiceberg_planutil.reader.formats.parquet_statistics import row_group_statistics
 from pyiceberg_planutil.reader.layout import FileColumn
 from pyiceberg_planutil.reader.projection import Projection
@@ -26,75 +36,145 @@ from pyiceberg_planutil.reader.projection import Projection
 TAIL_BYTES = 64 * KIB  # what Arrow reads in the hope that it holds the footer
 
 _SMALLEST_PROBED = 64 * KIB
+_SMALLEST_PAGED = 512 * KIB  # of `Footer.work`
 _LOOKUP_COST = 32 * KIB  # as many bytes take as long to decode
 _REQUEST_COST = 512 * KIB
 _COLUMN_WORTH_A_THREAD = 512 * KIB
 _FEW_ROWS = 4096
 _MANY_COLUMNS = 32
 _ROWS_WORTH_A_DICTIONARY = 100_000
-_SHORT_TEXT = 64
-_TEXT_TYPES = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
-_WORST_FIRST_BATCH = 256 * MIB
 _BYTES_AN_INDEX = 3  # a chunk that takes less for each value is made of a small dictionary and indices into it
-_OFFSET_BYTES = 4
 _LARGEST_UNBUFFERED = 4 * MIB
+_VIEW_BUFFER = 256 * KIB
 _ENCRYPTED_MAGIC = b"PARE"
+
+
+class _Options(NamedTuple):
+    """How Arrow is to decode."""
+
+    dictionaries: list[int] | None = None
+    """The leaves to keep as dictionaries."""
+    int96_unit: str = "us"
+
+
+_USUAL = _Options()
 
 
 class ParquetFileReader(FormatReader):
     def __init__(self, file: OpenFile, request: FileRange) -> None:
         super().__init__(file, request)
         if request.is_whole_file:
-            self._footer = self._read_footer()
+            self.footer = self._read_footer()
         else:
-            self._footer = FOOTERS.get((request.identity, file.size), self._read_footer)
-            owned = self._footer.row_groups.owned_rows(request.file, request.owned)
-            self.positions = range(max(owned.start, self.positions.start), min(owned.stop, self.positions.stop))
-        self.sections = self._footer.groups_holding(self.positions)
+            self.footer = FOOTERS.get((request.identity, file.size), self._read_footer)
+            owned = self.footer.row_groups.owned_rows(request.file, request.owned)
+            self.positions = overlap(owned, self.positions)
+        self.sections = self.footer.groups_holding(self.positions)
 
     @property
     def schema_key(self) -> Hashable:
         """Parquet schemas compare only their leaves, but their text has the whole tree with its field ids."""
-        tree = repr(self._footer.schema).partition("\n")[2]  # the first line is the object's address
-        return tree, (self._footer.metadata.metadata or {}).get(b"ARROW:schema")
+        tree = repr(self.footer.schema).partition("\n")[2]  # the first line is the object's address
+        return tree, (self.footer.metadata.metadata or {}).get(b"ARROW:schema")
 
     def layout(self) -> FileColumn:
         return arrow_layout(self._reader.schema_arrow)
 
     def statistics(self, projection: Projection) -> Mapping[int, Statistics]:
-        if len(self._footer.groups) == 1:
+        if len(self.footer.groups) == 1:
             return {}  # they say no more than the file's metrics, which planning has seen
-        return row_group_statistics(self._footer, self.sections, projection)
+        return row_group_statistics(self.footer, self.sections, projection)
 
     def not_ruled_out(self, sections: Sequence[int], row_filter: Filter, projection: Projection) -> set[int]:
-        cost = _LOOKUP_COST if self.file.is_direct else _REQUEST_COST
-        return groups_that_may_match(self.file, self._footer, sections, row_filter, projection, cost)
+        cost = _LOOKUP_COST if is_local(self.request.file.file_path) else _REQUEST_COST
+        return groups_that_may_match(self.file, self.footer, sections, row_filter, projection, cost)
 
     def holding(self, sections: Sequence[int], positions: BitMap64) -> Sequence[int]:
-        firsts = self._footer.first_rows
+        firsts = self.footer.first_rows
         return [index for index in sections if positions.range_cardinality(firsts[index], firsts[index + 1])]
 
-    def prepare_probes(self, sections: Sequence[int], projection: Projection) -> set[int]:
+    def rows_ruled_out(self, sections: Sequence[int], row_filter: Filter, projection: Projection) -> BitMap64:
+        paged = list(filter(self._has_pages_worth_finding, sections))
+        return self._pages.ruled_out(paged, row_filter, projection) if paged else BitMap64()
+
+    def rows_of(self, section: int) -> range:
+        return self.footer.rows_of(section)
+
+    def prepare_probes(self, sections: Sequence[int], projection: Projection, rows: BitMap64 | None) -> list[int]:
         smallest = _SMALLEST_PROBED if self.file.is_direct else _REQUEST_COST
-        probed = [index for index in sections if self._footer.groups[index].total_byte_size >= smallest]
-        self._prefetch(probed, projection)
-        return set(probed)
-
-    def batches(self, sections: Sequence[int], projection: Projection) -> Iterator[tuple[int, pa.RecordBatch]]:
-        self._prefetch(sections, projection)
-        reader = self._reader_for(sections, projection)
-        for run in map(list, consecutive_groups(sections)):
-            position, end = self._footer.first_rows[run[0]], self._footer.first_rows[run[-1] + 1]
-            for batch in self._decode(reader, run, projection, end - position):
-                yield from bounded(position, batch)
-                position += len(batch)
-            if position != end:
-                raise EOFError(f"its row groups end at row {position:,} instead of {end:,}")
-
-    def _prefetch(self, sections: Sequence[int], projection: Projection) -> None:
+        probed = [index for index in sections if self.footer.groups[index].total_byte_size >= smallest]
         if not self.file.is_direct:
-            chunks = (self._footer.chunk(group, leaf) for group in sections for leaf in projection.leaves)
-            self.file.prefetch(map(span, chunks))
+            self._fetch(probed, projection, self._sparse_rows(probed, rows))
+        return probed
+
+    def skips_pages(self, section: int, rows: BitMap64) -> bool:
+        return self._has_pages_worth_finding(section) and is_sparse(rows, self.rows_of(section))
+
+    def batches(
+        self, sections: Sequence[int], projection: Projection, rows: BitMap64 | None = None
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+        if not projection.leaves:
+            yield from self._batches_without_columns(sections)
+            return
+        sparse = self._sparse_rows(sections, rows)
+        columns = self._fetch(sections, projection, sparse)
+        options = self._reader_options(sections, projection)
+        last_row = min(rows.max(), self.positions.stop - 1) if rows else self.positions.stop - 1
+        open_reader = partial(self._open, self.footer.metadata, options)
+        for run in split_when(sections, lambda one, other: other != one + 1 or one in sparse or other in sparse):
+            if run[0] in sparse:
+                batches = self._pages.batches(run[0], sparse[run[0]], columns[run[0]], open_reader)
+            else:
+                batches = self._whole_groups(self._reader if options == _USUAL else open_reader(), run, projection)
+            for position, batch in batches:
+                yield from bounded(position, batch)
+                if position + len(batch) > last_row:
+                    return
+
+    def _batches_without_columns(self, sections: Sequence[int]) -> Iterator[tuple[int, pa.RecordBatch]]:
+        for run in split_when(sections, lambda one, other: other != one + 1):
+            rows = overlap(range(self.rows_of(run[0]).start, self.rows_of(run[-1]).stop), self.positions)
+            for position in rows[::BATCH_ROWS]:
+                yield position, without_columns(min(BATCH_ROWS, rows.stop - position))
+
+    def _whole_groups(
+        self, reader: pq.ParquetReader, run: list[int], projection: Projection
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+        position, end = self.footer.first_rows[run[0]], self.footer.first_rows[run[-1] + 1]
+        for batch in self._decode(reader, run, projection, end - position):
+            yield position, batch
+            position += len(batch)
+        if position != end:
+            raise EOFError(f"its row groups end at row {position:,} instead of {end:,}")
+
+    def _sparse_rows(self, sections: Sequence[int], rows: BitMap64 | None) -> dict[int, BitMap64]:
+        """Return the wanted rows of each row group that is quicker to read by its pages."""
+        if rows is None and self.positions == EVERY_POSITION:
+            return {}
+        sparse = {}
+        for section in filter(self._has_pages_worth_finding, sections):
+            wanted = BitMap64(overlap(self.rows_of(section), self.positions))
+            if rows is not None:
+                wanted &= rows
+            if wanted and is_sparse(wanted, self.rows_of(section)):
+                sparse[section] = wanted
+        return sparse
+
+    def _has_pages_worth_finding(self, section: int) -> bool:
+        return self.footer.work(section) >= _SMALLEST_PAGED and self.footer.has_exact_chunk_sizes
+
+    def _fetch(
+        self, sections: Sequence[int], projection: Projection, sparse: Mapping[int, BitMap64]
+    ) -> dict[int, list[Column]]:
+        """Fetch what some row groups need, and return the pages that were chosen of the sparse ones."""
+        if not self.file.is_direct:
+            whole = (group for group in sections if group not in sparse)
+            self.file.prefetch(span(self.footer.chunk(group, leaf)) for group in whole for leaf in projection.leaves)
+        return self._pages.choose(sparse, projection) if sparse else {}
+
+    @cached_property
+    def _pages(self) -> PagedGroups:
+        return PagedGroups(self.file, self.footer)
 
     def _decode(
         self, reader: pq.ParquetReader, run: list[int], projection: Projection, rows: int
@@ -106,14 +186,14 @@ class ParquetFileReader(FormatReader):
         Rows may widen at any point, so no batch is longer than a row group, unless those are tiny.
         """
         leaves = sorted(projection.leaves)
-        groups = [self._footer.groups[index] for index in run]
+        groups = [self.footer.groups[index] for index in run]
         largest_group = max(1, *(group.total_byte_size for group in groups))
         most_rows = min(max(_FEW_ROWS, *(group.num_rows for group in groups)), BATCH_ROWS)
-        first_rows = min(_WORST_FIRST_BATCH // largest_group, most_rows)
+        first_rows = min(WORST_FIRST_BATCH // largest_group, most_rows)
         is_short_and_wide = len(run) == 1 and rows <= _FEW_ROWS and len(leaves) >= _MANY_COLUMNS
         if is_short_and_wide and first_rows < rows:  # each batch costs much here, so a closer bound is worth finding
-            widest_row = self._footer.uncompressed_bytes(run[0], projection.unbounded_leaves)
-            first_rows = min(_WORST_FIRST_BATCH // max(widest_row, 1), most_rows)
+            widest_row = self.footer.uncompressed_bytes(run[0], projection.unbounded_leaves)
+            first_rows = min(WORST_FIRST_BATCH // max(widest_row, 1), most_rows)
         if rows <= first_rows:  # one batch, in fewer calls
             yield from reader.read_row_groups(run, leaves, self._wants_threads(largest_group)).to_batches()
             return
@@ -121,20 +201,20 @@ class ParquetFileReader(FormatReader):
         budget = batch_bytes(len(leaves))
         stored_width = 1
         if largest_group * len(groups) > budget:
-            stored_width += self._footer.uncompressed_bytes(run[0], leaves) // groups[0].num_rows
+            stored_width += self.footer.uncompressed_bytes(run[0], leaves) // groups[0].num_rows
         first_rows = max(min(first_rows, budget // stored_width), 1)
         for batch in reader.iter_batches(first_rows, run, leaves, self._wants_threads(largest_group)):
             yield batch
             rows -= len(batch)
             if rows <= 0:
                 return
-            width = max(_expanded_size(batch) // max(len(batch), 1), stored_width)
+            width = max(expanded_size(batch) // max(len(batch), 1), stored_width)
             reader.set_batch_size(min(max(budget // width, 1), most_rows))
             reader.set_use_threads(self._wants_threads(largest_group))
 
     def _wants_threads(self, group_bytes: int) -> bool:
         """Decoding large columns side by side pays if cores would be idle otherwise."""
-        is_large = group_bytes >= _COLUMN_WORTH_A_THREAD * len(self._footer.schema)
+        is_large = group_bytes >= _COLUMN_WORTH_A_THREAD * len(self.footer.schema)
         return is_large and self.file.is_direct and pa.cpu_count() > 1 and has_threads_to_spare()
 
     def _read_footer(self) -> Footer:
@@ -151,20 +231,16 @@ class ParquetFileReader(FormatReader):
 
     @cached_property
     def _reader(self) -> pq.ParquetReader:
-        return self._open(self._footer.metadata)
+        return self._open(self.footer.metadata)
 
-    def _reader_for(self, sections: Sequence[int], projection: Projection) -> pq.ParquetReader:
-        """Return the usual reader, or one that is set up for dictionaries or for INT96 times in nanoseconds."""
-        dictionaries = self._dictionary_leaves(sections, projection)
-        columns = map(self._footer.schema.column, projection.nanosecond_leaves)
+    def _reader_options(self, sections: Sequence[int], projection: Projection) -> _Options:
+        columns = map(self.footer.schema.column, projection.nanosecond_leaves)
         in_nanos = any(column.physical_type == "INT96" for column in columns)
-        if dictionaries or in_nanos:
-            return self._open(self._footer.metadata, dictionaries, "ns" if in_nanos else "us")
-        return self._reader
+        return _Options(self._dictionary_leaves(sections, projection) or None, "ns" if in_nanos else "us")
 
     def _dictionary_leaves(self, sections: Sequence[int], projection: Projection) -> list[int] | None:
         """Return all the text columns or none: beside a dictionary, Arrow reads strings in a type that needs a copy."""
-        if sum(self._footer.groups[index].num_rows for index in sections) < _ROWS_WORTH_A_DICTIONARY:
+        if sum(self.footer.groups[index].num_rows for index in sections) < _ROWS_WORTH_A_DICTIONARY:
             return None
         texts = [column.leaf for column in projection.top_level_text]
         return texts if all(self._is_best_as_dictionary(leaf, sections) for leaf in texts) else None
@@ -172,9 +248,9 @@ class ParquetFileReader(FormatReader):
     def _is_best_as_dictionary(self, leaf: int, sections: Sequence[int]) -> bool:
         """Few distinct strings are quicker to read as a dictionary and expand afterwards, once rows are filtered."""
         for index in sections:
-            if self._footer.groups[index].num_rows < _FEW_ROWS:
+            if self.footer.groups[index].num_rows < _FEW_ROWS:
                 return False
-            chunk = self._footer.chunk(index, leaf)
+            chunk = self.footer.chunk(index, leaf)
             is_small = chunk.total_uncompressed_size < _BYTES_AN_INDEX * chunk.num_values
             is_delta = any(encoding.startswith("DELTA") for encoding in chunk.encodings)
             if chunk.physical_type != "BYTE_ARRAY" or is_delta or not is_small:
@@ -182,32 +258,20 @@ class ParquetFileReader(FormatReader):
         return True
 
     def _open(
-        self, metadata: pq.FileMetaData | None, dictionaries: list[int] | None = None, int96_unit: str = "us"
+        self, metadata: pq.FileMetaData | None, options: _Options = _USUAL, view: pa.NativeFile | None = None
     ) -> pq.ParquetReader:
+        """Only a buffered reader accepts that a chunk ends early, as it does in a view of some pages."""
+        is_buffered = view is not None or (self.file.is_direct and self.file.size > _LARGEST_UNBUFFERED)
         reader = pq.ParquetReader()
         reader.open(
-            self.file.for_arrow(),
+            self.file.for_arrow() if view is None else view,
             metadata=metadata,
-            read_dictionary=dictionaries,
-            binary_type=None if dictionaries else pa.large_binary(),  # asking for a type would undo the dictionary
+            read_dictionary=options.dictionaries,
+            binary_type=None if options.dictionaries else pa.large_binary(),  # a type would undo the dictionary
             list_type=pa.LargeListType,
-            buffer_size=MIB if self.file.is_direct and self.file.size > _LARGEST_UNBUFFERED else 0,
+            buffer_size=(MIB if view is None else _VIEW_BUFFER) if is_buffered else 0,
             pre_buffer=False,
-            coerce_int96_timestamp_unit=int96_unit,
+            coerce_int96_timestamp_unit=options.int96_unit,
             page_checksum_verification=True,
         )
         return reader
-
-
-def _expanded_size(batch: pa.RecordBatch) -> int:
-    """Return the bytes of a batch once its dictionaries are decoded."""
-    size: int = batch.get_total_buffer_size()
-    for position, kind in enumerate(batch.schema.types):
-        if pa.types.is_dictionary(kind) and kind.value_type in _TEXT_TYPES:
-            column = batch.column(position)
-            lengths = pc.binary_length(column.dictionary)
-            if (longest := pc.max(lengths).as_py() or 0) <= _SHORT_TEXT:
-                size += (longest + _OFFSET_BYTES) * len(batch)
-            else:
-                size += pc.sum(lengths.take(column.indices), min_count=0).as_py()
-    return size

@@ -1,6 +1,5 @@
 """Parquet's split block bloom filters, which can rule a row group out for `=` and `IN`."""
 
-import re
 import struct
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -18,12 +17,12 @@ from pyiceberg_planutil.io.casts import is_bytes
 from pyiceberg_planutil.io.storage import OpenFile
 from pyiceberg_planutil.reader.formats.parquet_footer import Footer
 from pyiceberg_planutil.reader.formats.parquet_statistics import row_group_statistics
+from pyiceberg_planutil.reader.formats.thrift import Struct, read_struct
 from pyiceberg_planutil.reader.projection import Projection
 
 _SALTS = (0x47B6137B, 0x44974D91, 0x8824AD5B, 0xA2B7289D, 0x705495C7, 0x2DF1424B, 0x9EFC4947, 0x5C6BFB31)
 _BLOCK = struct.Struct("<8I")
-# In Thrift's compact protocol: the bitset's size, and then the only algorithm, hash and compression that exist.
-_HEADER = re.compile(rb"\x15([\x80-\xff]{0,4}[\x00-\x7f])(?:\x1c\x1c\x00\x00){3}\x00")
+_FIRST_KIND: Struct = {1: {}}  # the only algorithm, hash and compression that exist, each in a union
 _LONGEST_HEADER = 19
 _MOST_REQUESTS = 4
 _INTEGER_WIDTHS = {"INT32": 4, "INT64": 8}
@@ -150,13 +149,13 @@ def _finding_nothing(file: OpenFile, lookups: Sequence[_Lookup]) -> list[_Lookup
 def _blocks(file: OpenFile, chunk: pq.ColumnChunkMetaData) -> range | None:
     """Return where each block of a filter starts, unless its header is damaged or of a kind that is new."""
     offset = chunk.bloom_filter_offset
-    if not (header := _HEADER.match(file.read(offset, offset + _LONGEST_HEADER).to_pybytes())):
+    header, header_size = read_struct(file.read(offset, offset + _LONGEST_HEADER).to_pybytes())
+    size = header.get(1)
+    if not isinstance(size, int) or header != {1: size, 2: _FIRST_KIND, 3: _FIRST_KIND, 4: _FIRST_KIND}:
         return None
-    zigzag = sum((byte & 0x7F) << (7 * index) for index, byte in enumerate(header[1]))
-    size, is_negative = divmod(zigzag, 2)
-    start = offset + header.end()
+    start = offset + header_size
     end = start + size
-    is_whole_blocks = not is_negative and size % _BLOCK.size == 0
+    is_whole_blocks = size > 0 and size % _BLOCK.size == 0
     agrees_with_footer = chunk.bloom_filter_length in (None, end - offset)
     return range(start, end, _BLOCK.size) if is_whole_blocks and agrees_with_footer and end < file.size else None
 

@@ -1,16 +1,26 @@
 """The footer of a Parquet file."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from itertools import accumulate
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.core.row_groups import RowGroups
+from pyiceberg_planutil.io.storage import OpenFile
+from pyiceberg_planutil.reader.formats.thrift import Struct, next_long_field, read_struct
 
-_MEMORY_A_STORED_BYTE = 8
+Span: TypeAlias = tuple[int, int]
+"""The start and the end of some bytes."""
+
+_MEMORY_A_STORED_BYTE = 9
+_TRAILER_BYTES = 8  # the footer's length and the magic bytes
+_WORK_OF_A_VALUE = 2
+_PARQUET_MR_BEFORE_1_3 = re.compile(r"parquet-mr(?! version (1\.([3-9]|\d\d)|[2-9]))")
 
 
 class Footer:
@@ -24,6 +34,8 @@ class Footer:
         self.first_rows = [0, *accumulate(group.num_rows for group in self.groups)]
         self._file_size = file_size
         self._vetted = False
+        self._stored: bytes | None = None
+        self._last_found = 0
 
     def chunk(self, group: int, leaf: int) -> pq.ColumnChunkMetaData:
         if not self._vetted:
@@ -39,6 +51,47 @@ class Footer:
     def uncompressed_bytes(self, group: int, leaves: Iterable[int]) -> int:
         return sum(self.chunk(group, leaf).total_uncompressed_size for leaf in leaves)
 
+    def work(self, group: int, leaf: int | None = None) -> int:
+        """Return what decoding a row group, or one chunk, costs in bytes. Even a value stored in a bit costs some."""
+        if leaf is None:
+            size, values = self.groups[group].total_byte_size, self.groups[group].num_rows * len(self.schema)
+        else:
+            chunk = self.chunk(group, leaf)
+            size, values = chunk.total_uncompressed_size, chunk.num_values
+        return int(size + _WORK_OF_A_VALUE * values)
+
+    def rows_of(self, group: int) -> range:
+        return range(self.first_rows[group], self.first_rows[group + 1])
+
+    @cached_property
+    def has_exact_chunk_sizes(self) -> bool:
+        """Early releases of parquet-mr left the header of a dictionary page out of a chunk's size (PARQUET-816)."""
+        return not _PARQUET_MR_BEFORE_1_3.match(self.metadata.created_by or "")
+
+    def index_spans(self, file: OpenFile, group: int, leaf: int) -> tuple[Span | None, Span | None]:
+        """Return where a chunk's offset index and its column index lie, which PyArrow does not tell.
+
+        Parsing a whole footer in Python would take longer than reading a page. So the chunk is found by the bytes of
+        its size (field 7 of `ColumnMetaData`) and its offset (field 9), and only the rest of it is parsed.
+        """
+        if self._stored is None:
+            end = file.size - _TRAILER_BYTES
+            self._stored = file.read(max(end - self.metadata.serialized_size, 0), end).to_pybytes()
+        stored, chunk = self._stored, self.chunk(group, leaf)
+        mark = next_long_field(chunk.total_compressed_size, 1) + next_long_field(chunk.data_page_offset, 2)
+        if (at := stored.find(mark, self._last_found)) < 0 and (at := stored.find(mark)) < 0:
+            return None, None
+        self._last_found = at  # chunks are mostly asked for in their order
+        _, at = read_struct(stored, at + len(mark), field_id=9)
+        column_chunk, _ = read_struct(stored, at, field_id=3)
+        return self._span_in(column_chunk, 4, 5), self._span_in(column_chunk, 6, 7)
+
+    def _span_in(self, fields: Struct, offset_id: int, length_id: int) -> Span | None:
+        match fields.get(offset_id), fields.get(length_id):
+            case int(offset), int(length) if 0 < offset < offset + length <= self._file_size:
+                return offset, offset + length
+        return None
+
     def groups_holding(self, positions: range) -> list[int]:
         """Return the row groups that hold any of some rows."""
         first = bisect_right(self.first_rows, positions.start) - 1
@@ -51,7 +104,7 @@ class Footer:
         rows = [self.groups[group].num_rows for group in numbers]
         return RowGroups(list(map(self._span, numbers)), rows, self._file_size)
 
-    def _span(self, group: int) -> tuple[int, int]:
+    def _span(self, group: int) -> Span:
         start, _ = span(self.chunk(group, 0))
         _, end = span(self.chunk(group, self.metadata.num_columns - 1))
         return start, end
@@ -75,7 +128,7 @@ class Footer:
         self._vetted = True
 
 
-def span(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
+def span(chunk: pq.ColumnChunkMetaData) -> Span:
     """Return the bytes of a column chunk, from its first page. Writers give 0 for a page that is not there."""
     pages = [offset for offset in (chunk.dictionary_page_offset, chunk.data_page_offset) if offset]
     start = min(pages, default=0)
