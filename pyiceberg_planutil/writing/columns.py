@@ -1,32 +1,27 @@
 """Matching the columns of some rows with a table's, by name, and converting them to the table's types."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from more_itertools import duplicates_everseen
-from pyarrow import types
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.schema import Schema
-from pyiceberg.table import DOWNCAST_NS_TIMESTAMP_TO_US_ON_WRITE
-from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StringType, StructType
-from pyiceberg.utils.config import Config
+from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
 
-from pyiceberg_planutil.io.casts import contains, is_bytes, offsets_and_elements, storage
 from pyiceberg_planutil.reader.formats.base import arrow_layout
 from pyiceberg_planutil.reader.layout import FileColumn
 from pyiceberg_planutil.reader.projection import Projection
 from pyiceberg_planutil.writing.rows import GivenRows
+from pyiceberg_planutil.writing.values import fitted
 
-_NESTED_KINDS = {StructType: "struct", ListType: "list", MapType: "map"}
-_CONVERSIONS = {("integer", "float"), ("integer", "decimal"), ("float", "integer")}  # pandas has no null integer
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
 class Converter:
-    """Turns batches into some fields of a table. No value changes: one that does not fit is a `ValueError`."""
+    """Turns batches that have a table's types into some of its fields. `GivenColumns` takes those of a caller."""
 
     def __init__(self, given: pa.Schema, schema: Schema, fields: Sequence[NestedField]) -> None:
         """The given columns have the names of `schema`. `fields` have its ids, under any names."""
@@ -49,10 +44,6 @@ class Converter:
         column, kind = replace(column, field_id=field.field_id), field.field_type
         if column.arrow_type == pa.null():
             return column
-        if not _fits(column, kind):
-            raise ValueError(
-                f"The column {'.'.join(path)} is {column.arrow_type or column.kind}, but the table's is {kind}"
-            )
         if isinstance(kind, StructType):
             return replace(column, children=tuple(self._members_with_ids(column, kind, path)))
         pairs = zip(column.children, _inner_fields(kind), strict=True)
@@ -81,25 +72,33 @@ class GivenColumns:
     def __init__(
         self, rows: GivenRows, schema: Schema, fields: Sequence[NestedField], ignored: Sequence[str] = ()
     ) -> None:
-        """Columns with the `ignored` names need not be in the table."""
-        self._convert = Converter(rows.schema, schema, fields)
+        """Columns with the `ignored` names need not be in the table, nor does an index that pandas has named."""
+        self._kinds = {field.name: field.field_type for field in schema.fields}
+        no_rows = pa.record_batch([pa.nulls(0, kind) for kind in rows.schema.types], names=rows.schema.names)
+        self._declared = self._fitted(no_rows).schema
+        self._convert = Converter(self._declared, schema, fields)
+        ignored = [*ignored, *filter(_PANDAS_INDEX.fullmatch, set(rows.schema.names) - self._kinds.keys())]
         if unknown := [path for path in self._convert.unknown_columns if path[0] not in ignored]:
             raise _unknown_columns_error(rows, schema, unknown)
         self.given_ids = self._convert.given_ids
         self.schema = self._convert.schema
-        self._own_types = {field.name: field.type for field in schema.as_arrow()}
-        self._has_nanoseconds = any(contains(kind, _is_in_nanoseconds) for kind in rows.schema.types)
-        self._may_floor = self._has_nanoseconds and bool(Config().get_bool(DOWNCAST_NS_TIMESTAMP_TO_US_ON_WRITE))
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        # A slice of a list column still holds the elements of the whole, and all of them would be converted.
-        columns = [pa.concat_arrays([c]) if contains(c.type, _is_list) else c for c in batch.columns]
-        batch = pa.record_batch(list(map(_without_list_views, columns)), names=batch.schema.names)
-        if self._has_nanoseconds and not self._may_floor:
-            for name in self._own_types.keys() & batch.schema.names:
-                _refuse_lost_nanoseconds(batch[name], self._own_types[name], name)
-        converted = self._convert(batch)
-        return pa.record_batch(list(map(_with_empty_null_lists, converted.columns)), schema=converted.schema)
+        """No value changes: one that does not fit is a `ValueError`."""
+        batch = self._fitted(batch)
+        # A reader does not check its batches, and a column that its schema lacks would be lost.
+        if differing := self._columns(batch.schema) ^ self._columns(self._declared):
+            name, _ = differing.pop()
+            raise ValueError(f"A batch of the rows differs from their schema in the column {name}")
+        return self._convert(batch)
+
+    def _columns(self, fitted_schema: pa.Schema) -> set[tuple[str, pa.DataType | None]]:
+        return {(field.name, field.type if field.name in self._kinds else None) for field in fitted_schema}
+
+    def _fitted(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        names, kinds = batch.schema.names, self._kinds
+        columns = zip(names, batch.columns, strict=True)
+        return pa.record_batch([fitted(c, kinds[name], name) if name in kinds else c for name, c in columns], names)
 
 
 def changed_fields(
@@ -128,31 +127,6 @@ def _inner_fields(kind: IcebergType) -> Sequence[NestedField]:
     return (kind.element_field,) if isinstance(kind, ListType) else ()
 
 
-def _fits(column: FileColumn, kind: IcebergType) -> bool:
-    """Tell whether a column's values mean in the table's type what they mean in their own."""
-    if column.kind != "primitive" or not kind.is_primitive:
-        return column.kind == _NESTED_KINDS.get(type(kind))
-    if types.is_fixed_size_binary(column.arrow_type) and isinstance(kind, StringType):
-        return False  # It may be a UUID, whose bytes are not its text.
-    given, wanted = _family(column.arrow_type), _family(schema_to_pyarrow(kind))
-    return given == wanted or (given, wanted) in _CONVERSIONS
-
-
-def _family(kind: pa.DataType) -> str:
-    kind = kind.value_type if types.is_dictionary(kind) else getattr(kind, "storage_type", kind)
-    if types.is_timestamp(kind):
-        return "timestamptz" if kind.tz else "timestamp"
-    tests = {
-        "integer": types.is_integer,
-        "float": types.is_floating,
-        "decimal": types.is_decimal,
-        "date": types.is_date,
-        "time": types.is_time,
-        "bytes": is_bytes,
-    }
-    return next((family for family, is_of in tests.items() if is_of(kind)), str(kind))
-
-
 def _unknown_columns_error(rows: GivenRows, schema: Schema, paths: Sequence[tuple[str, ...]]) -> ValueError:
     names = [".".join(path) for path in paths]
     absent = {name.lower(): name for name in schema.column_names if name not in rows.schema.names}
@@ -164,60 +138,3 @@ def _unknown_columns_error(rows: GivenRows, schema: Schema, paths: Sequence[tupl
         "with table.update_schema() as update:\n"
         f"    update.union_by_name({rows.schema_code(top_level)})"
     )
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return bool(types.is_nested(kind) and not types.is_struct(kind))
-
-
-def _is_list_view(kind: pa.DataType) -> bool:
-    return bool(types.is_list_view(kind) or types.is_large_list_view(kind))
-
-
-def _without_list_views(array: pa.Array) -> pa.Array:
-    """Turn list views at any depth into lists. Arrow's own cast gives broken offsets, which crash its writer."""
-    if not contains(array.type, _is_list_view):
-        return array
-    is_null = array.is_null()
-    if types.is_struct(array.type):
-        members = [_without_list_views(array.field(at)) for at in range(array.type.num_fields)]
-        return pa.StructArray.from_arrays(members, [field.name for field in array.type], mask=is_null)
-    if types.is_map(array.type):
-        offsets, entries = offsets_and_elements(array)
-        keys, values = map(_without_list_views, entries.flatten())
-        return pa.MapArray.from_arrays(offsets, keys, values, mask=is_null)
-    lengths = pc.list_value_length(array).fill_null(0).to_numpy()
-    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-    return pa.LargeListArray.from_arrays(offsets, _without_list_views(array.flatten()), mask=is_null)
-
-
-def _is_in_nanoseconds(kind: pa.DataType) -> bool:
-    kind = kind.value_type if types.is_dictionary(kind) else kind
-    return getattr(kind, "unit", None) == "ns"
-
-
-def _refuse_lost_nanoseconds(array: pa.Array, wanted: pa.DataType, name: str) -> None:
-    if not contains(array.type, _is_in_nanoseconds):
-        return
-    if types.is_struct(array.type):
-        for field, member in zip(array.type, array.flatten(), strict=True):
-            _refuse_lost_nanoseconds(member, wanted.field(field.name).type, name)
-    elif types.is_map(array.type):
-        _, entries = offsets_and_elements(array)
-        _refuse_lost_nanoseconds(entries.field(0), wanted.key_type, name)
-        _refuse_lost_nanoseconds(entries.field(1), wanted.item_type, name)
-    elif _is_list(array.type):
-        _refuse_lost_nanoseconds(array.flatten(), wanted.value_type, name)
-    elif not _is_in_nanoseconds(wanted):
-        times = array.dictionary_decode() if types.is_dictionary(array.type) else storage(array)
-        nanoseconds = times.view(pa.int64())
-        if pc.not_equal(pc.multiply(pc.divide(nanoseconds, 1000), 1000), nanoseconds).true_count:
-            raise ValueError(
-                f"The column {name} has nanoseconds, and the table keeps microseconds. Round it, or set pyiceberg's"
-                f" {DOWNCAST_NS_TIMESTAMP_TO_US_ON_WRITE}"
-            )
-
-
-def _with_empty_null_lists(column: pa.Array) -> pa.Array:
-    """Arrow lets a null list cover elements, which its Parquet writer refuses. Taking the rows drops them."""
-    return column.take(pa.arange(0, len(column))) if contains(column.type, _is_list) else column

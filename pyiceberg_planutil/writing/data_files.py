@@ -54,7 +54,7 @@ class FileWriter:
     def write(self, rows: ArrowStream) -> list[DataFile]:
         """Write any Arrow stream whose columns have the table's names. If that fails, the new files are removed."""
         schema = self._writer.schema
-        with GivenRows(rows) as given, NewFiles(self._io) as files:
+        with GivenRows(rows, schema) as given, NewFiles(self._io) as files:
             convert = GivenColumns(given, schema, schema.fields)
             return self._writer.write(map(convert, given), files)
 

@@ -22,7 +22,7 @@ from pyiceberg_planutil.io.threads import map_in_order
 from pyiceberg_planutil.manifests.records import partition_key
 from pyiceberg_planutil.reader.batches import concatenated
 from pyiceberg_planutil.reader.equality import as_key
-from pyiceberg_planutil.writing.transforms import transformed
+from pyiceberg_planutil.writing.transforms import partition_values
 
 Partition: TypeAlias = tuple[Any, ...]
 """Partition values as manifests store them: dates and times are numbers, and a UUID is bytes."""
@@ -81,7 +81,7 @@ class _KnownKey(PartitionKey):
 
 
 def _divided(batch: pa.RecordBatch, spec: PartitionSpec, schema: Schema) -> Iterator[tuple[Partition, pa.RecordBatch]]:
-    columns = [transformed(batch, schema, field.source_id, field.transform) for field in spec.fields]
+    columns = [partition_values(batch, schema, field) for field in spec.fields]
     codes = np.stack(list(map(_codes, columns)))
     order = np.lexsort(codes)
     changes = np.flatnonzero(np.diff(codes[:, order]).any(axis=0)) + 1

@@ -1,7 +1,5 @@
 """Taking rows from any Arrow stream, and refusing one that has lost some to an earlier call."""
 
-import re
-import sys
 from collections import deque
 from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
@@ -9,11 +7,18 @@ from typing import Any, Protocol, runtime_checkable
 from weakref import WeakValueDictionary
 
 import pyarrow as pa
+from pyiceberg.schema import Schema
 
 from pyiceberg_planutil.reader.batches import BATCH_BYTES, BATCH_ROWS
 from pyiceberg_planutil.scan.plan import ScanPlan
+from pyiceberg_planutil.writing.frames import is_instance, reader_of
 
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_STREAM_OF_TABLES = """\
+import itertools, pyarrow as pa
+tables = map(pa.table, {})
+first = next(tables, pa.table({{}}))
+batches = (part for one in itertools.chain([first], tables) for part in one.to_batches())
+rows = pa.RecordBatchReader.from_batches(first.schema, batches)"""
 
 # The streams that may give their rows only once, by id: those that a call began to read, and those it read to the end.
 _begun: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -38,20 +43,31 @@ class ArrowStream(Protocol):
 
 
 def check_is_stream(rows: object) -> None:
-    if not isinstance(rows, ArrowStream):
-        raise TypeError(f"rows must be an Arrow table, a data frame or another Arrow stream: {type(rows).__name__}")
+    """Refuse what is no Arrow stream, with the lines that make one of it where there are such."""
+    if isinstance(rows, ArrowStream):
+        return
+    message = f"rows must be an Arrow table, a data frame or another Arrow stream: {type(rows).__name__}"
+    if is_instance(rows, "polars", "LazyFrame"):
+        message += '. To run its query:\nrows = rows.collect(engine="streaming")'
+    elif is_instance(rows, "ray.data", "Dataset"):
+        blocks = 'rows.iter_batches(batch_size=None, batch_format="pyarrow")'
+        message += ". Ray's workers can write with a FileWriter. To stream the rows through this process instead:\n"
+        message += _STREAM_OF_TABLES.format(blocks)
+    elif isinstance(rows, Iterator):
+        message += ". If it gives a FileWriter's files, pass a list of them. If it gives Arrow tables or batches:\n"
+        message += _STREAM_OF_TABLES.format("rows")
+    raise TypeError(message)
 
 
 class GivenRows:
     """The rows that a caller has passed, with their Arrow schema. Iterate over them once, in a `with` block."""
 
-    def __init__(self, rows: ArrowStream) -> None:
+    def __init__(self, rows: ArrowStream, schema: Schema | None = None) -> None:
+        """The table's `schema` tells how to read a data frame's columns of Python objects."""
         check_is_stream(rows)
         self._rows = rows
-        self._reader = _reader_of(rows)
-        columns = list(enumerate(self._reader.schema))
-        self._kept = [position for position, field in columns if not _PANDAS_INDEX.fullmatch(field.name)]
-        self.schema = pa.schema([self._reader.schema.field(position) for position in self._kept])
+        self._reader = _reader_of(rows, schema or Schema())
+        self.schema = self._reader.schema
 
     def __enter__(self) -> "GivenRows":
         return self
@@ -64,10 +80,13 @@ class GivenRows:
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         can_be_read_again = isinstance(self._rows, pa.Table | pa.RecordBatch | ScanPlan)
         for batch in self._reader if can_be_read_again else self._read_whole():
-            yield from _slices(batch.select(self._kept))
+            yield from _slices(batch)
 
     def schema_code(self, names: Sequence[str]) -> str:
         """Return Python code for the Arrow schema of some of the columns, for advice in an error."""
+        is_frame = is_instance(self._rows, "pandas", "DataFrame") or is_instance(self._rows, "polars", "DataFrame")
+        if is_frame and set(names) <= set(getattr(self._rows, "columns", ())):  # Arrow may refuse its other columns.
+            return f"pa.table(rows[{list(names)!r}]).select({list(names)!r}).schema"
         if not isinstance(getattr(self._rows, "schema", None), pa.Schema):
             return f"pa.table(rows).select({list(names)!r}).schema"
         fields = (f"rows.schema.field({name!r}).with_nullable(True)" for name in names)
@@ -91,17 +110,11 @@ class GivenRows:
             _note(_finished, rows)
 
 
-def _reader_of(rows: ArrowStream) -> pa.RecordBatchReader:
+def _reader_of(rows: ArrowStream, schema: Schema) -> pa.RecordBatchReader:
     """Arrow's C interface would turn an error of ours, or of the caller's, into one of its own."""
     if isinstance(rows, pa.RecordBatchReader):
         return rows
-    if isinstance(rows, ScanPlan):
-        return rows.to_arrow_batch_reader()
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(rows, pandas.DataFrame):  # Its stream lacks a named index whose values are a range.
-        is_named = any(name is not None for name in rows.index.names)
-        return pa.Table.from_pandas(rows, preserve_index=is_named).to_reader()
-    return pa.RecordBatchReader.from_stream(rows)
+    return rows.to_arrow_batch_reader() if isinstance(rows, ScanPlan) else reader_of(rows, schema)
 
 
 def _note(streams: WeakValueDictionary[int, Any], rows: ArrowStream) -> None:

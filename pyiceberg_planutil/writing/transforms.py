@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyiceberg.partitioning import PartitionField
 from pyiceberg.schema import Schema
-from pyiceberg.transforms import IdentityTransform, Transform, TruncateTransform, VoidTransform
+from pyiceberg.transforms import HourTransform, IdentityTransform, Transform, TruncateTransform, VoidTransform
 from pyiceberg.types import IcebergType, TimestampType
 
 from pyiceberg_planutil.core.files import Ints
@@ -18,6 +19,22 @@ from pyiceberg_planutil.reader.equality import as_key
 _HOUR = 3600 * 10**6
 _CALENDAR_UNITS = {"year": "datetime64[Y]", "month": "datetime64[M]"}
 _TIME_TRANSFORMS = {"hour", "day", *_CALENDAR_UNITS}
+
+
+def partition_values(batch: pa.RecordBatch, schema: Schema, field: PartitionField) -> pa.Array:
+    """Return a partition field's value for each row, or refuse one that a manifest cannot hold."""
+    values = transformed(batch, schema, field.source_id, field.transform)
+    try:
+        if isinstance(field.transform, HourTransform):
+            return values.cast(pa.int32())
+        if isinstance(field.transform, TruncateTransform) and pa.types.is_decimal(values.type):
+            values.validate(full=True)  # Rounding down may take another digit.
+    except pa.ArrowInvalid:
+        name = schema.find_column_name(field.source_id)
+        raise RewriteError(
+            f"{field.transform} of the column {name} gives a value beyond the range of its type"
+        ) from None
+    return values
 
 
 def transformed(batch: pa.RecordBatch, schema: Schema, source_id: int, transform: Transform[Any, Any]) -> pa.Array:

@@ -29,6 +29,7 @@ from tests.support.manual import ROOT, code_in, sample_table
 from tests.support.planning import described, with_many_manifests
 from tests.support.random_filters import awkward_table, random_filter
 from tests.support.reading import FINE, local, numbered
+from tests.support.writing import ids_written_as_advised
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -289,3 +290,8 @@ def test_the_manuals_code_runs(create, tmp_path, cluster, monkeypatch):
     ]
     assert "counts 2 2 2" in python("-c", "\n".join(program))
     assert list(tmp_path.glob("out/*/0/*.parquet"))
+
+
+def test_a_writer_shows_how_to_stream_a_dataset(writer):
+    rows = ray.data.range(8, override_num_blocks=4).filter(expr=col("id") > 2)
+    assert ids_written_as_advised(writer.table, rows) == [3, 4, 5, 6, 7]

@@ -4,11 +4,13 @@ import itertools
 import json
 from uuid import uuid4
 
-from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, plan_scan
+import pytest
+
+from pyiceberg_planutil import FileWriter, MicroBatchPlanner, ReadLimit, plan_scan
 from testbed.lying import LyingCatalog
 from testbed.manifests import ContentFile, live_entries, read_manifest_list
 from testbed.tables import TableWriter, schema_of
-from tests.support.compaction import local
+from tests.support.compaction import local, rows_in
 from tests.support.hooks import must_run
 
 NO_WAIT = {"commit.retry.min-wait-ms": "0", "commit.retry.max-wait-ms": "0"}
@@ -72,3 +74,11 @@ def edit_metadata(table, **fields):
     changed = {name.replace("_", "-"): value for name, value in fields.items()}
     path.write_text(json.dumps(json.loads(path.read_text()) | changed))
     table.refresh()
+
+
+def ids_written_as_advised(table, rows):
+    """Run the lines that the error shows for rows which are no Arrow stream, and write what they give."""
+    with pytest.raises(TypeError, match="another Arrow stream") as error:
+        FileWriter(table).write(rows)
+    exec(str(error.value).partition("\n")[2], names := {"rows": rows})
+    return sorted(id_ for file in FileWriter(table).write(names["rows"]) for id_ in rows_in(file)["id"].to_pylist())

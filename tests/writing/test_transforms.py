@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyiceberg.partitioning import PartitionField
 
-from pyiceberg_planutil import RewriteError
+from pyiceberg_planutil import FileWriter, RewriteError
 from pyiceberg_planutil.compaction import plan_compaction
 from pyiceberg_planutil.writing.transforms import transformed
 from testbed.tables import schema_of
@@ -114,3 +114,19 @@ def test_a_truncation_that_leaves_the_types_range_is_refused(writer):
     with pytest.raises(RewriteError, match="below the range of its type"):
         plan_compaction(writer.table, rewrite_all=True).run()
     assert (stored_files(writer.table), ids(writer.table)) == (before, [-(2**63), 0])
+
+
+@pytest.mark.parametrize(
+    ("kind", "transform", "value"),
+    [
+        ("timestamp", "hour", 2**63 - 1),
+        ("timestamptz", "hour", -(2**63)),
+        ("decimal(3, 1)", "truncate[50]", Decimal("-99.9")),
+        ("decimal(38, 0)", "truncate[10]", Decimal(1 - 10**38)),
+    ],
+)
+def test_a_partition_value_beyond_its_type_names_the_column(create, kind, transform, value):
+    table = create(schema_of(at=kind), partition_by=[("at", transform)]).table
+    with pytest.raises(RewriteError, match="of the column at gives a value beyond the range"):
+        FileWriter(table).write(pa.table({"at": [value]}, table.schema().as_arrow()))
+    assert not stored_files(table)
