@@ -74,8 +74,10 @@ def of_new_files(
     table: TableView, files: Sequence[DataFile], snapshot_id: int, sequence_number: int | None
 ) -> NewManifest:
     """Make a manifest of new data files, or of new delete files, of one spec. None is the snapshot's own number."""
+    if any(file.content == DataFileContent.EQUALITY_DELETES for file in files):
+        raise UnsupportedError("Cannot commit equality deletes: the entries of new files have no equality_ids")
     spec = table.specs[files[0].spec_id]
-    kinds = partition_types(table, spec.spec_id)
+    kinds = stored_partition_types(table, spec.spec_id)
     if None in kinds:
         raise UnsupportedError(f"The table no longer tells the types of partition spec {spec.spec_id}")
     fields = tuple((field.field_id, field.name, kind) for field, kind in zip(spec.fields, kinds, strict=True))
@@ -121,7 +123,7 @@ def merged(manifests: Sequence[NewManifest]) -> list[NewManifest]:
     ]
 
 
-def partition_types(table: TableView, spec_id: int) -> list[IcebergType | None]:
+def stored_partition_types(table: TableView, spec_id: int) -> list[IcebergType | None]:
     """Return the types of a spec's values, also for source columns that were dropped. None is not known."""
 
     def result_type(field: PartitionField) -> IcebergType | None:

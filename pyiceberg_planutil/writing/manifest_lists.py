@@ -16,7 +16,7 @@ from pyiceberg.types import UUIDType
 from pyiceberg_planutil.manifests.lists import Manifest
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.writing.avro import avro_file, avro_schema, encoded
-from pyiceberg_planutil.writing.entries import NewManifest, partition_types
+from pyiceberg_planutil.writing.entries import NewManifest, stored_partition_types
 from pyiceberg_planutil.writing.metrics import uuid_bounds
 
 ListRow: TypeAlias = dict[str, Any]
@@ -95,7 +95,7 @@ def manifest_list(version: TableVersion, snapshot: Snapshot, rows: Iterable[List
 def _partition_summaries(table: TableView, manifest: NewManifest) -> list[dict[str, Any]] | None:
     """If one field cannot be summarised, none is: to Java, a field with no bounds holds only nulls."""
     summaries = []
-    for position, kind in enumerate(partition_types(table, manifest.spec_id)):
+    for position, kind in enumerate(stored_partition_types(table, manifest.spec_id)):
         values = [entry.partition[position] for entry in manifest.entries]
         if kind is None or (summary := _field_summary(values, kind)) is None:
             return None

@@ -10,6 +10,8 @@ from pyiceberg.utils.properties import property_as_bool, property_as_int
 
 from pyiceberg_planutil.arguments import MIB, byte_count
 from pyiceberg_planutil.core.packing import pack
+from pyiceberg_planutil.errors import CommitConflictError
+from pyiceberg_planutil.io.faults import redact
 from pyiceberg_planutil.io.storage import threads_for
 from pyiceberg_planutil.io.threads import map_in_order
 from pyiceberg_planutil.manifests.lists import Manifest
@@ -111,7 +113,10 @@ def _is_data(file: DataFile) -> bool:
 
 
 def _losses(head: Head, removed: Sequence[DataFile]) -> dict[str, frozenset[FileIdentity]]:
-    """Return the files that each of the head's manifests loses, by its path, for those that lose any."""
+    """Return the files that each of the head's manifests loses, by its path, for those that lose any.
+
+    To remove a file that the head lacks is a conflict, and would make the snapshot's totals false.
+    """
     losses = {}
     for is_data, files in map_reduce(removed, _is_data).items():
         gone, paths = frozenset(map(identity, files)), frozenset(file.file_path for file in files)
@@ -119,6 +124,8 @@ def _losses(head: Head, removed: Sequence[DataFile]) -> dict[str, frozenset[File
         for manifest, live in zip(holding, head.entries(holding), strict=True):
             if lost := gone.intersection(_identities(live, is_data)):
                 losses[manifest.path] = lost
+    for path, _ in set(map(identity, removed)).difference(*losses.values()):
+        raise CommitConflictError(f"Cannot remove {redact(path, {})}, which is no longer in the table")
     return losses
 
 

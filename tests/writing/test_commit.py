@@ -10,6 +10,8 @@ import pyarrow as pa
 import pytest
 from botocore.exceptions import ClientError
 from pyiceberg.exceptions import BadRequestError, ForbiddenError
+from pyiceberg.manifest import DataFile, DataFileContent
+from pyiceberg.table.snapshots import Operation
 
 from pyiceberg_planutil import (
     CommitConflictError,
@@ -25,6 +27,8 @@ from pyiceberg_planutil import (
 )
 from pyiceberg_planutil.compaction import plan_compaction
 from pyiceberg_planutil.writing.answers import Answer
+from pyiceberg_planutil.writing.commit import Commit
+from pyiceberg_planutil.writing.operation import FileChanges
 from pyiceberg_planutil.writing.retrying import Retries
 from testbed.lying import COMMIT_LIES, LyingCatalog
 from testbed.manifests import read_manifest_list
@@ -236,6 +240,21 @@ def test_an_older_load_that_is_not_confirmed_names_the_restore(writer, made_up):
         append_once(table, batch, one(8))
     assert append_once(table.refresh(), batch, one(8))
     assert ids(writer.table) == [*OLD, 8]
+
+
+def test_a_file_that_is_not_in_the_table_cannot_be_removed(writer):
+    present, absent = (task.file for task in writer.table.scan().plan_files())
+    writer.commit("delete", [], [file for file in writer.live_files() if file.file_path == absent.file_path])
+    with pytest.raises(CommitConflictError, match=local(absent.file_path).name):
+        Commit(writer.table, "main").run(lambda _: FileChanges(Operation.DELETE, removed=[present, absent]))
+    assert len(ids(writer.table)) == 4
+
+
+def test_equality_deletes_are_not_committed_without_their_key(writer):
+    file = DataFile.from_args(content=DataFileContent.EQUALITY_DELETES, file_path="keys.parquet", equality_ids=[1])
+    file.spec_id = 0
+    with pytest.raises(UnsupportedError, match="equality_ids"):
+        Commit(writer.table, "main").run(lambda _: FileChanges(Operation.DELETE, added=[file]))
 
 
 def test_glue_denies_access(writer, prepare):
