@@ -12,14 +12,14 @@ from pyiceberg.table import Table as IcebergTable
 from rich.table import Column, Table
 from rich.text import Text
 
-from pyiceberg_planutil.cli.demo_race import WORKERS, Run, read_plan, read_whole_files, worker_pool
+from pyiceberg_planutil.cli.demo_race import WORKERS, Timing, read_plan, read_whole_files, worker_pool
 from pyiceberg_planutil.cli.demo_table import NAME, write_table
 from pyiceberg_planutil.cli.terminal import show, working
 from pyiceberg_planutil.display.words import duration, size
 from pyiceberg_planutil.scan.planner import plan_scan
 
 _FILTER = "day >= 2"
-_FIGURES: dict[str, Callable[[Run], str]] = {
+_FIGURES: dict[str, Callable[[Timing], str]] = {
     "Tasks": lambda run: f"{len(run.task_bytes):,}",
     "Largest task, on disk": lambda run: size(max(run.task_bytes)),
     "Largest task, in memory": lambda run: size(max(rows.nbytes for rows in run.task_rows)),
@@ -87,7 +87,7 @@ def _step(title: str) -> None:
     show(Text(title, "bold magenta"))
 
 
-def _side_by_side(theirs: Run, ours: Run) -> Table:
+def _side_by_side(theirs: Timing, ours: Timing) -> Table:
     sides = Column("Whole files (pyiceberg)", justify="right"), Column("This plan", justify="right", style="cyan")
     table = Table("", *sides, box=None, padding=(0, 0, 0, 2))
     for name, figure in _FIGURES.items():

@@ -24,7 +24,7 @@ WORKERS = min(max(os.cpu_count() or 2, 2), 4)
 
 
 @dataclass(frozen=True)
-class Run:
+class Timing:
     """What came of reading a scan's tasks."""
 
     task_bytes: list[int]
@@ -54,20 +54,20 @@ def worker_pool() -> Iterator[Executor]:
         pool.shutdown(cancel_futures=True)
 
 
-def read_whole_files(pool: Executor, scan: DataScan) -> Run:
+def read_whole_files(pool: Executor, scan: DataScan) -> Timing:
     tasks = list(scan.plan_files())
     reader = ArrowScan(scan.table_metadata, scan.io, scan.projection(), scan.row_filter)
     return _run(pool, partial(_read_file, reader), tasks, [task.file.file_size_in_bytes for task in tasks])
 
 
-def read_plan(pool: Executor, plan: ScanPlan) -> Run:
+def read_plan(pool: Executor, plan: ScanPlan) -> Timing:
     return _run(pool, partial(_read_task, plan.reader), plan.tasks, [task.size_bytes for task in plan.tasks])
 
 
-def _run(pool: Executor, read: Callable[[Any], pa.Table], tasks: Sequence[Any], sizes: list[int]) -> Run:
+def _run(pool: Executor, read: Callable[[Any], pa.Table], tasks: Sequence[Any], sizes: list[int]) -> Timing:
     started = perf_counter()
     rows, seconds = zip(*pool.map(partial(_timed, read), tasks), strict=True)
-    return Run(sizes, rows, seconds, perf_counter() - started)
+    return Timing(sizes, rows, seconds, perf_counter() - started)
 
 
 def _prepare_worker(everyone: Barrier) -> None:

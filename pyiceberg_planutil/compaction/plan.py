@@ -17,7 +17,7 @@ from pyiceberg_planutil.compaction.groups import JOB_ORDERS, FileGroup, GroupRul
 from pyiceberg_planutil.compaction.inputs import find_inputs
 from pyiceberg_planutil.compaction.replacing import Replacer
 from pyiceberg_planutil.compaction.rewriter import Rewriter, RewriteResult
-from pyiceberg_planutil.compaction.running import Run, writers_here
+from pyiceberg_planutil.compaction.running import Rewrites, writers_here
 from pyiceberg_planutil.display.explanation import Explanation
 from pyiceberg_planutil.display.filters import filter_detail
 from pyiceberg_planutil.errors import Failure, RewriteError, UnsupportedError, argument
@@ -160,7 +160,7 @@ class CompactionPlan:
             self._parts = self._cut_for_threads() if executor is None else list(self.groups)
         parts = [part for part in self._parts if not self._replacer.has_replaced(part)]
         self._finished = {part: self._finished[part] for part in parts if self._is_intact(part)}
-        run = Run(parts, self._finished, progress)
+        run = Rewrites(parts, self._finished, progress)
         try:
             if executor is None:
                 run.on_threads(self.rewriter, self._request.io)

@@ -28,7 +28,7 @@ def writers_here() -> int:
     return max(min(pa.cpu_count() // 2, _MOST_GROUPS_AT_ONCE), 1)
 
 
-class Run:
+class Rewrites:
     """Rewrites the groups that `finished` lacks, and adds each result to it. The first error stops the others."""
 
     def __init__(

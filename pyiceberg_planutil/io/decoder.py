@@ -20,6 +20,7 @@ from more_itertools import spy
 from pyiceberg_planutil.errors import PlanUtilError
 from pyiceberg_planutil.io.avro import write_container
 
+_IMPORTED_BY = os.getpid()
 _FLAGS_FIELD = 6
 _FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
 
@@ -87,8 +88,7 @@ def datafusion_may_hang() -> bool:
 @cache
 def _may_hang_in(process_id: int) -> bool:
     """Anyone may have started DataFusion before a fork, even before this package was imported."""
-    was_asked_in_another_process = _may_hang_in.cache_info().currsize > 0
-    may_be_forked = was_asked_in_another_process or parent_process() is not None
+    may_be_forked = process_id != _IMPORTED_BY or parent_process() is not None
     with suppress(OSError):  # Linux knows for sure
         fields_after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
         may_be_forked = bool(int(fields_after_name[_FLAGS_FIELD]) & _FORKED_WITHOUT_EXEC)
