@@ -59,6 +59,11 @@ def check_is_stream(rows: object) -> None:
     raise TypeError(message)
 
 
+def was_read(rows: object) -> bool:
+    """Tell whether an earlier call has read from a stream that gives its rows only once."""
+    return (id(rows) in _begun or id(rows) in _finished) and not isinstance(rows, Sized)
+
+
 class GivenRows:
     """The rows that a caller has passed, with their Arrow schema. Iterate over them once, in a `with` block."""
 
