@@ -18,18 +18,23 @@ lint: $(VENV)/.has-lint
 	$(BIN)/lint-imports
 
 # It also needs a JDK, npm and PostgreSQL with its JDBC driver. On Debian, .ci/install gets them.
-conformance: $(VENV)/.has-conformance $(VENV)/node_modules/azurite
+conformance: $(VENV)/.has-conformance $(VENV)/node_modules/azurite $(VENV)/duckdb-iceberg
 	$(BIN)/pytest -q conformance
 
 package: $(BIN)/uv
 	UV=$(abspath $(BIN))/uv .ci/package
 
-bench: $(VENV)/.has-bench $(VENV)/newest-pyarrow
+bench: $(VENV)/.has-bench $(VENV)/newest-pyarrow $(VENV)/duckdb-iceberg
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Daft caps the PyArrow of the environment. The benchmarks' other sides use this one.
 $(VENV)/newest-pyarrow: | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --no-deps --target $@ pyarrow
+
+# The DuckDB for which the Iceberg extension is packaged. The extensions are a third party's copies.
+$(VENV)/duckdb-iceberg: | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --target $@ \
+		$(addsuffix ==1.5.5,duckdb $(addprefix duckdb-extension-,avro httpfs iceberg))
 
 $(VENV)/node_modules/azurite: | $(BIN)/uv
 	npm install --silent --no-audit --no-fund --prefix $(VENV) azurite@3

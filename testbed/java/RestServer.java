@@ -59,14 +59,24 @@ public class RestServer {
     String[] path = exchange.getRequestURI().getPath().substring("/v1/".length()).split("/");
     SupportsNamespaces namespaces = (SupportsNamespaces) catalog;
     if (path[0].equals("config")) return ConfigResponse.builder().build();
-    if (path.length == 1) return CatalogHandlers.createNamespace(namespaces, body(exchange, CreateNamespaceRequest.class));
+    if (path[0].equals("transactions")) {
+      for (UpdateTableRequest change : body(exchange, CommitTransactionRequest.class).tableChanges())
+        CatalogHandlers.updateTable(catalog, change.identifier(), change);
+      return null;
+    }
+    boolean isPost = exchange.getRequestMethod().equals("POST");
+    if (path.length == 1 && isPost)
+      return CatalogHandlers.createNamespace(namespaces, body(exchange, CreateNamespaceRequest.class));
+    if (path.length == 1 && exchange.getRequestURI().getQuery() != null) return ListNamespacesResponse.builder().build();
+    if (path.length == 1) return CatalogHandlers.listNamespaces(namespaces, Namespace.empty());
     Namespace namespace = Namespace.of(path[1].split("\u001f"));
     if (path.length == 2) return CatalogHandlers.loadNamespace(namespaces, namespace);
     if (path[2].equals("views")) throw new NoSuchTableException("This catalog has no views");
+    if (path.length == 3 && !isPost) return CatalogHandlers.listTables(catalog, namespace);
     if (path.length == 3) return CatalogHandlers.createTable(catalog, namespace, body(exchange, CreateTableRequest.class));
     if (path.length > 4) return null; // a report of metrics
     TableIdentifier table = TableIdentifier.of(namespace, path[3]);
-    return exchange.getRequestMethod().equals("POST")
+    return isPost
         ? CatalogHandlers.updateTable(catalog, table, body(exchange, UpdateTableRequest.class))
         : CatalogHandlers.loadTable(catalog, table);
   }
