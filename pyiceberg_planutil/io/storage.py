@@ -267,8 +267,3 @@ def _coalesce(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
         else:
             joined.append((start, end))
     return joined
-
-
-def without_catalog_access(io: FileIO) -> FileIO:
-    """Return a `FileIO` whose pickle has no login for the catalog."""
-    return TableHandle.around(io)

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import accumulate, chain
-from typing import Any
-from uuid import uuid4
+from typing import Any, cast
+from uuid import UUID, uuid4
 
 import pyarrow as pa
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
@@ -21,7 +21,7 @@ from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.io.catalogs import file_io
 from pyiceberg_planutil.io.faults import redact
 from pyiceberg_planutil.io.spill import spilling
-from pyiceberg_planutil.io.storage import REMOTE_THREADS, is_local, without_catalog_access
+from pyiceberg_planutil.io.storage import REMOTE_THREADS, is_local
 from pyiceberg_planutil.io.threads import Job, Pace, in_order, on_this_thread
 from pyiceberg_planutil.reader.selection import LINEAGE_COLUMNS
 from pyiceberg_planutil.writing.checks import require_writable
@@ -57,9 +57,6 @@ class FileWriter:
         with GivenRows(rows, schema) as given, NewFiles(self._io) as files:
             convert = GivenColumns(given, schema, schema.fields)
             return self._writer.write(map(convert, given), files)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_io": without_catalog_access(self._io)}
 
     def __repr__(self) -> str:
         return f"FileWriter(columns={len(self._writer.schema.fields)})"
@@ -137,7 +134,7 @@ class DataFileWriter:
         for facts in self._format.write(batches, files, new_path):
             sort_order_id = None if order is None else order.order_id
             file = content_file(self.spec.spec_id, partition, sort_order_id=sort_order_id, **facts)
-            vars(file)["table_uuid"] = self._table_uuid
+            file.table_uuid = self._table_uuid
             yield file
 
     def _pace(self) -> Pace:
@@ -163,17 +160,24 @@ class Locations:
         return self._provider.new_metadata_location(f"{prefix}{uuid4()}{suffix}")
 
 
-def content_file(spec_id: int, partition: Sequence[Any], **fields: Any) -> DataFile:
+class WrittenFile(DataFile):
+    """A file that this library wrote. Its metrics list all its columns."""
+
+    table_uuid: UUID | None = None
+    """That of the table whose field ids a data file has."""
+
+
+def content_file(spec_id: int, partition: Sequence[Any], **fields: Any) -> WrittenFile:
     """Make a `DataFile` with the fields of format v3. By default it is a Parquet file of data."""
     fields = {"content": DataFileContent.DATA, "file_format": FileFormat.PARQUET} | fields
-    file = DataFile.from_args(3, partition=Record(*partition), **fields)
+    file = cast(WrittenFile, WrittenFile.from_args(3, partition=Record(*partition), **fields))
     file.spec_id = spec_id
     return file
 
 
 def is_of_another_table(file: DataFile, metadata: TableMetadata) -> bool:
     """Tell whether a `FileWriter` of another table wrote a file, whose field ids would mean other columns."""
-    return bool(vars(file).get("table_uuid", metadata.table_uuid) != metadata.table_uuid)
+    return isinstance(file, WrittenFile) and file.table_uuid != metadata.table_uuid
 
 
 def check_required_columns(files: Iterable[DataFile], schema: Schema) -> None:
@@ -183,7 +187,7 @@ def check_required_columns(files: Iterable[DataFile], schema: Schema) -> None:
         if file.content != DataFileContent.DATA:
             continue
         nulls = file.null_value_counts or {}
-        lists_its_columns = "table_uuid" in vars(file)  # Another writer's metrics may leave some out.
+        lists_its_columns = isinstance(file, WrittenFile)  # Another writer's metrics may leave some out.
         for field in required:
             is_absent = lists_its_columns and field.field_id not in file.column_sizes
             if nulls.get(field.field_id) or (is_absent and field.initial_default is None):
