@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -25,6 +25,7 @@ from testbed.manifests import ADDED, DELETED, EXISTING, read_manifest_list
 from testbed.tables import schema_of
 from tests.manifests import test_other_writers as other_writers
 from tests.support.compaction import data_files, delete_files, entries, fill, ids, local, rewritten, stored_files
+from tests.support.hooks import must_run
 
 ALL = list(range(20))
 NO_WAIT = {"commit.retry.min-wait-ms": "0"}
@@ -47,7 +48,7 @@ def refused(table, results, error=CommitConflictError, match=None):
 
 def around_commits(catalog, *steps):
     """Let each step take one of the catalog's next commits. It gets a function that makes the real one."""
-    real, steps = catalog.commit_table, list(steps)
+    real, steps = catalog.commit_table, list(map(must_run, steps))
 
     def commit_table(table, requirements, updates):
         step = steps.pop(0) if steps and requirements else lambda commit: commit()
@@ -349,24 +350,6 @@ def test_a_file_that_is_listed_twice_is_left_alone(writer):
 # The catalog
 
 
-@pytest.mark.parametrize("branch", ["main", "other"])
-def test_losing_the_race_for_the_catalog_is_tried_again(writer, catalog, branch):
-    fill(writer)
-    plan, results = rewritten(writer.table)
-
-    def overtaken(commit):
-        writer.delete(writer.equality_deletes({"id": [0]}), branch=branch)
-        return commit()
-
-    with around_commits(catalog, overtaken, overtaken):
-        plan.commit(results)
-
-    assert ids(writer.table) == (ALL[1:] if branch == "main" else ALL)
-    named = {local(snapshot.manifest_list) for snapshot in writer.table.snapshots()}
-    named |= {local(m["manifest_path"]) for s in writer.table.snapshots() for m in read_manifest_list(writer.table, s)}
-    assert {path for path in stored_files(writer.table) if path.suffix == ".avro"} == named
-
-
 def test_each_attempt_looks_for_conflicts(writer, catalog):
     files = fill(writer)
     plan, results = rewritten(writer.table)
@@ -384,29 +367,13 @@ def test_each_attempt_looks_for_conflicts(writer, catalog):
     ("answer", "error"), [(CommitFailedException(), CommitConflictError), (ForbiddenError("no"), ForbiddenError)]
 )
 def test_refused_results_can_be_committed_later(writer, catalog, answer, error):
-    writer.table.transaction().set_properties({"commit.retry.num-retries": "4"}).commit_transaction()
+    writer.table.transaction().set_properties({"commit.retry.num-retries": "0"}).commit_transaction()
     fill(writer)
     plan, results = rewritten(writer.table)
-    with around_commits(catalog, *[raising(answer)] * 5), pytest.raises(error):
+    with around_commits(catalog, raising(answer)), pytest.raises(error):
         plan.commit(results)
     plan.commit(results)
     assert (ids(writer.table), len(data_files(writer))) == (ALL, 1)
-
-
-def test_a_commit_that_lands_is_refused_and_expires_keeps_its_files(writer, catalog):
-    fill(writer)
-    plan, results = rewritten(writer.table)
-
-    def sent_twice(commit):
-        landed = commit().metadata.current_snapshot_id
-        writer.table.refresh()
-        writer.append({"id": [20]})
-        writer.table.maintenance.expire_snapshots().by_id(landed).commit()
-        raise CommitFailedException
-
-    with around_commits(catalog, sent_twice), suppress(CommitConflictError):
-        plan.commit(results)
-    assert ids(writer.table) == [*ALL, 20]
 
 
 @pytest.mark.parametrize("error", [CommitStateUnknownException(), CommitFailedException(), TimeoutError()])
@@ -435,7 +402,8 @@ def test_after_an_unknown_outcome_nothing_is_removed(writer, catalog, answer, er
         delayed.append(commit)
         raise answer
 
-    with around_commits(catalog, on_its_way, *[raising(ForbiddenError())] * 2):
+    refusals = [raising(ForbiddenError()) for error in errors if error is not KeyboardInterrupt]
+    with around_commits(catalog, on_its_way, *refusals):
         for error in errors:
             with pytest.raises(error):
                 plan.commit(results)

@@ -24,7 +24,11 @@ def some_batches(catalog, count=20):
 
 
 def served(writer, **lies):
-    """Give the writer's table through a catalog that takes format v3, and may lie."""
+    """Give the writer's table through a catalog that takes format v3, and may lie. Its hooks must run."""
+    if "meanwhile" in lies:
+        lies["meanwhile"] = must_run(lies["meanwhile"])
+    if "commits" in lies:
+        lies["commits"] = map(must_run(lambda lie: lie), lies["commits"])
     return LyingCatalog(writer.table.catalog, **lies).table(writer.table.name())
 
 

@@ -5,6 +5,7 @@ import logging
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pyarrow as pa
 import pytest
@@ -35,6 +36,7 @@ from testbed.manifests import read_manifest_list
 from testbed.rest import RestServer
 from testbed.tables import schema_of
 from tests.support.compaction import data_files, fill, ids, local, stored_files
+from tests.support.hooks import must_run
 from tests.support.streaming import expire
 from tests.support.writing import (
     NO_WAIT,
@@ -132,13 +134,7 @@ def server(catalog):
 
 def answering(server, table, *statuses):
     """Have the server answer the next commits with some HTTP statuses."""
-    statuses, commit_table = list(statuses), table.catalog.commit_table
-
-    def failing(*arguments):
-        server.failures, statuses[:] = statuses[:1], statuses[1:]
-        return commit_table(*arguments)
-
-    table.catalog.commit_table = failing
+    before_commits(table, *(must_run(partial(server.failures.append, status)) for status in statuses))
 
 
 def test_a_busy_catalog_is_tried_again(writer, server, prepare):
