@@ -5,7 +5,7 @@ turn. A row's place is its number, unless the rows were sorted or divided among 
 in a Parquet file of one column, which no snapshot names.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, chain
@@ -29,10 +29,9 @@ from pyiceberg_planutil.reader.scheduling import scheduled
 from pyiceberg_planutil.reader.splits import SplitRead, read_splits
 from pyiceberg_planutil.writing.data_files import Locations
 from pyiceberg_planutil.writing.head import whole_file
-from pyiceberg_planutil.writing.moves import Moves
+from pyiceberg_planutil.writing.moves import PLACES_AT_A_TIME, Moves
 from pyiceberg_planutil.writing.output import NewFiles
 
-_ROW_GROUP_ROWS = 2**20  # A window of `Moves` is a whole number of these.
 _MOST_ROWS_IN_A_RESULT = 10_000
 _READ_AHEAD = 8 * MIB
 
@@ -54,7 +53,9 @@ class RowMap(NamedTuple):
 class NotingReader(TaskReader):
     """Reads whole files in turn, and notes the positions of their live rows without making a column of them."""
 
-    def noted_batches(self, tasks: Sequence[FileScanTask], read: dict[str, BitMap64]) -> Iterator[pa.RecordBatch]:
+    def noted_batches(
+        self, tasks: Sequence[FileScanTask], read: dict[str, BitMap64]
+    ) -> Generator[pa.RecordBatch, None, None]:
         """Yield the rows. After the last, `read` has what a `RowMap` needs."""
         noted: dict[str, list[BitMap64]] = {task.file.file_path: [] for task in tasks}
 
@@ -92,7 +93,7 @@ def _write_places(moves: Moves, sink: pa.NativeFile) -> None:
     options = {"compression": "none", "use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
     with pq.ParquetWriter(sink, first.schema, **options) as writer:
         for table in chain([first], tables):
-            writer.write_table(table, _ROW_GROUP_ROWS)
+            writer.write_table(table, PLACES_AT_A_TIME)
 
 
 class PlaceFinder:
@@ -110,12 +111,12 @@ class PlaceFinder:
         numbers = np.sort(np.concatenate([self._numbers(*item) for item in positions.items()]))
         if self._rows.places is None or not len(numbers):
             return to_bitmap(pa.array(numbers))
-        row_groups, firsts = np.unique(numbers // _ROW_GROUP_ROWS, return_index=True)
+        row_groups, firsts = np.unique(numbers // PLACES_AT_A_TIME, return_index=True)
         self._fetch([number for number in row_groups.tolist() if number not in self._fetched])
         places = BitMap64()
         for row_group, own in zip(row_groups.tolist(), np.split(numbers, firsts[1:]), strict=True):
             listed = self._spill.get(self._fetched[row_group])["place"]
-            places |= to_bitmap(listed.take(own % _ROW_GROUP_ROWS))
+            places |= to_bitmap(listed.take(own % PLACES_AT_A_TIME))
         return places
 
     def _numbers(self, path: str, positions: BitMap64) -> Ints:

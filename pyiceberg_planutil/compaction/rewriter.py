@@ -1,7 +1,7 @@
 """`Rewriter`: a group of files in, new data files out, in any process."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -11,6 +11,7 @@ from pyiceberg.table import FileScanTask
 from pyroaring import BitMap64
 
 from pyiceberg_planutil.arguments import MIB
+from pyiceberg_planutil.compaction.budget import SortTurn
 from pyiceberg_planutil.compaction.groups import FileGroup
 from pyiceberg_planutil.compaction.places import NotingReader, RowMap, store_places
 from pyiceberg_planutil.errors import RewriteError
@@ -25,7 +26,7 @@ from pyiceberg_planutil.writing.output import NewFiles
 from pyiceberg_planutil.writing.parquet import MOST_BUFFERED
 from pyiceberg_planutil.writing.sizes import FileSizes
 
-_MOVES_IN_MEMORY = 32 * MIB
+_MOVES_IN_MEMORY = 16 * MIB
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -82,16 +83,23 @@ class Rewriter:
                 yield batch
 
         read: dict[str, BitMap64] = {}
-        batches = self._reader.noted_batches(group.tasks, read)
-        # Reading goes on while a row group is being written.
-        ahead = Prefetch(batches, pa.RecordBatch.get_total_buffer_size, MOST_BUFFERED // 2)
-        with closing(ahead), spilling(_MOVES_IN_MEMORY) as spill:
+        with self._reading(group, read) as batches, spilling(_MOVES_IN_MEMORY) as spill:
             moves = Moves(spill, _most_rows(group))
-            written = self._writer.write(counted(ahead), files, group.partition_in(self._writer.spec), moves)
+            written = self._writer.write(counted(batches), files, group.partition_in(self._writer.spec), moves)
             places = store_places(moves, files, self._writer.locations)
         result = RewriteResult(group, tuple(written), rows_read, self.plan_id, RowMap(read, places))
         check_counts(result)
         return result
+
+    @contextmanager
+    def _reading(self, group: FileGroup, read: dict[str, BitMap64]) -> Iterator[Iterable[pa.RecordBatch]]:
+        batches = self._reader.noted_batches(group.tasks, read)
+        if self._writer.sort_order is None:  # Reading goes on while a row group is being written.
+            with closing(Prefetch(batches, pa.RecordBatch.get_total_buffer_size, MOST_BUFFERED // 2)) as ahead:
+                yield ahead
+        else:
+            with SortTurn(group.size_bytes) as turn, closing(batches):
+                yield turn.paced(batches)
 
     def __repr__(self) -> str:
         return f"Rewriter(columns={len(self._reader.schema)})"

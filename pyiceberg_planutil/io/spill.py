@@ -31,6 +31,8 @@ class Spill:
         self._lock = Lock()
         self._places: list[pa.RecordBatch | range | None] = []
         """Each batch itself, or else its bytes in the file. One that was popped has none."""
+        self.sizes: list[int] = []
+        """Of each batch, in memory."""
 
     def add(self, batch: pa.RecordBatch) -> int:
         """Keep a batch, and return its number."""
@@ -38,12 +40,12 @@ class Spill:
         with self._lock:
             if size <= self._room:
                 self._room -= size
-                return self._numbered(batch)
+                return self._numbered(batch, size)
         encoded = _encoded(batch, _PLAIN if self._file_size < _UNCOMPRESSED_BYTES else _LIGHTLY_COMPRESSED)
         with self._lock, temporary_folder_errors():
             start = self._file.seek(self._file_size)
             self._file_size += self._file.write(encoded)
-            return self._numbered(range(start, self._file_size))
+            return self._numbered(range(start, self._file_size), size)
 
     def get(self, number: int) -> pa.RecordBatch:
         place = self._places[number]
@@ -60,14 +62,15 @@ class Spill:
         batch = self.get(number)
         with self._lock:
             if not isinstance(self._places[number], range):
-                self._room += batch.nbytes
+                self._room += self.sizes[number]
             self._places[number] = None
         return batch
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         return map(self.get, range(len(self._places)))
 
-    def _numbered(self, place: pa.RecordBatch | range) -> int:
+    def _numbered(self, place: pa.RecordBatch | range, size: int) -> int:
+        self.sizes.append(size)
         self._places.append(place)
         return len(self._places) - 1
 

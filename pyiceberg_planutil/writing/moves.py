@@ -13,7 +13,11 @@ import pyarrow as pa
 
 from pyiceberg_planutil.io.spill import Spill
 
-_WINDOW_ROWS = 2**23  # The places of this many rows are put in order at a time.
+PLACES_AT_A_TIME = 2**20
+"""Places are put in order in windows of this many rows, or of a multiple."""
+
+_FEW_WINDOWS = 24
+_LARGEST_WINDOW = 16
 
 
 class Moves:
@@ -44,22 +48,25 @@ class Moves:
 
     def places(self) -> Iterator[pa.Array]:
         """Yield the places of all the rows, in the order of their numbers."""
-        for window, start in enumerate(range(0, self.rows, _WINDOW_ROWS)):
-            places = np.empty(min(self.rows - start, _WINDOW_ROWS), self._type)
+        size = self._window_rows
+        for window, start in enumerate(range(0, self.rows, size)):
+            places = np.empty(min(self.rows - start, size), self._type)
             for notes in map(self._spill.pop, self._notes[window]):
                 places[notes["number"].to_numpy() - start] = notes["place"].to_numpy()
             yield pa.array(places)
+
+    @property
+    def _window_rows(self) -> int:
+        """Small windows fit in the processor's caches, but each batch leaves a note for every window."""
+        return PLACES_AT_A_TIME * min(self.rows // (_FEW_WINDOWS * PLACES_AT_A_TIME) + 1, _LARGEST_WINDOW)
 
     def _count(self, first: int, count: int) -> np.ndarray:
         return np.arange(first, first + count, dtype=self._type)
 
     def _note(self, numbers: np.ndarray, places: np.ndarray) -> None:
-        bounds = [0, len(numbers)]
-        if self.rows > _WINDOW_ROWS:
-            windows = (numbers // _WINDOW_ROWS).astype(np.min_scalar_type(self.rows // _WINDOW_ROWS))
-            order = np.argsort(windows, kind="stable")
-            numbers, places, bounds = numbers[order], places[order], [0, *np.bincount(windows).cumsum().tolist()]
-        notes = pa.record_batch({"number": numbers, "place": places})
-        for window, (start, end) in enumerate(pairwise(bounds)):
+        size = self._window_rows
+        windows = (numbers // size).astype(np.min_scalar_type(self.rows // size))
+        notes = pa.record_batch({"number": numbers, "place": places}).take(np.argsort(windows, kind="stable"))
+        for window, (start, end) in enumerate(pairwise([0, *np.bincount(windows).cumsum().tolist()])):
             if start < end:
                 self._notes[window].append(self._spill.add(notes[start:end]))

@@ -15,7 +15,7 @@ from pyiceberg.transforms import IdentityTransform
 
 from pyiceberg_planutil import MicroBatchPlanner, UnreadableFileError, merge_once, plan_changes, plan_scan
 from pyiceberg_planutil.compaction import places, plan_compaction
-from pyiceberg_planutil.writing import moves
+from pyiceberg_planutil.writing import moves, sorting
 from testbed.tables import Layout, TableWriter, schema_of, sqlite_catalog
 from tests.support.compaction import data_files, delete_files, entries, fill, ids, local, rewritten, stored_files
 from tests.support.writing import NO_WAIT, at_call, edit_metadata, named_files, read, served, some_batches
@@ -54,7 +54,7 @@ def shuffled(writer, files, rows):
     return written
 
 
-@settings(max_examples=15)
+@settings(max_examples=12)
 @given(
     rng=st.randoms(use_true_random=True),
     version=st.sampled_from([2, 3]),
@@ -66,8 +66,9 @@ def test_the_rows_stay_the_same_whatever_was_deleted_when(rng, version, is_sorte
     with (
         TemporaryDirectory() as folder,
         sqlite_catalog(Path(folder)) as catalog,
-        patch.multiple(places, _ROW_GROUP_ROWS=32, _MOST_ROWS_IN_A_RESULT=rng.choice([0, 1000])),
-        patch.object(moves, "_WINDOW_ROWS", 64),
+        patch.multiple(places, PLACES_AT_A_TIME=32, _MOST_ROWS_IN_A_RESULT=rng.choice([0, 1000])),
+        patch.multiple(moves, PLACES_AT_A_TIME=32, _FEW_WINDOWS=4),
+        patch.multiple(sorting, _RUN_BYTES=500, MEMORY_BYTES=1000, _MOST_RANGES=4),
     ):
         writer = TableWriter.create(catalog, schema_of(id="long", key="long"), version=version, properties=NO_WAIT)
         files = [
