@@ -71,19 +71,21 @@ def _from_polars(frame: Any, kinds: _Kinds) -> pa.RecordBatchReader:
     """Polars' stream gives the addresses of Python objects, and integers of 128 bits in a type that Arrow lacks."""
     import polars
 
-    objects = {}
-    for name, dtype in frame.schema.items():
-        if dtype == polars.Object:
-            objects[name] = ObjectReader().column(frame[name].to_list(), kinds.get(name), name)
-        elif (plain := _without_wide_integers(dtype)) != dtype:
-            try:
-                frame = frame.cast({name: plain})
-            except polars.exceptions.PolarsError:
-                raise ValueError(f"Cannot write the rows: a value of {name} has more than 38 digits") from None
-    if not objects:
+    if all(dtype != polars.Object and dtype == _without_wide_integers(dtype) for dtype in frame.dtypes):
         return pa.RecordBatchReader.from_stream(frame)
-    others = pa.table(frame.drop(objects))
-    return pa.table({name: objects[name] if name in objects else others[name] for name in frame.columns}).to_reader()
+    columns = [_from_polars_series(series, kinds.get(series.name)) for series in frame.get_columns()]
+    return pa.table(columns, frame.columns).to_reader()
+
+
+def _from_polars_series(series: Any, kind: IcebergType | None) -> pa.Array | pa.ChunkedArray:
+    import polars
+
+    if series.dtype == polars.Object:
+        return ObjectReader().column(series.to_list(), kind, series.name)
+    try:
+        return pa.chunked_array(series.cast(_without_wide_integers(series.dtype)))
+    except polars.exceptions.PolarsError:
+        raise ValueError(f"Cannot write the rows: a value of {series.name} has more than 38 digits") from None
 
 
 def _without_wide_integers(dtype: Any) -> Any:

@@ -75,7 +75,9 @@ class ObjectReader:
         return lists_of(_lengths(values), self._inner(elements, kind.element_type, inner_name))
 
     def _elements(self, values: Any) -> Any:
-        """A NumPy array of floats has only NaN for null."""
+        """A NumPy array of floats has only NaN for null, unless it has a mask."""
+        if isinstance(values, np.ma.MaskedArray):
+            return [None if value is np.ma.masked else value for value in values]
         return self._with_nulls(values) if isinstance(values, np.ndarray) and values.dtype.kind == "f" else values
 
     def _maps(self, values: Sequence[Any], kind: MapType, name: str) -> pa.Array:
@@ -100,7 +102,7 @@ def _lengths(values: Sequence[Any]) -> pa.Array:
 
 
 def _are_arrays_of_numbers(lists: Sequence[Any]) -> bool:
-    dtypes = {one.dtype if isinstance(one, np.ndarray) and one.ndim == 1 else np.dtype(object) for one in lists}
+    dtypes = {one.dtype if type(one) is np.ndarray and one.ndim == 1 else np.dtype(object) for one in lists}
     return len(dtypes) == 1 and dtypes.pop().char in "bhilqBHILQefd"
 
 
@@ -138,6 +140,8 @@ def _as_arrow(values: Sequence[Any], first: Any) -> pa.Array | pa.ChunkedArray:
         raise ValueError(f"{first} has a time zone")
     if isinstance(first, datetime):  # pandas' subclass has a unit
         return pa.array(values, pa.timestamp(getattr(first, "unit", "us"), None if first.tzinfo is None else "UTC"))
+    if isinstance(first, np.datetime64):
+        return pa.array(np.array(values, first.dtype))
     try:
         return pa.array(values)
     except OverflowError:  # of an integer that no long holds

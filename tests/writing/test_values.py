@@ -13,7 +13,17 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pyiceberg.types import DoubleType, GeometryType, ListType, LongType, MapType, NestedField, StringType, StructType
+from pyiceberg.types import (
+    DoubleType,
+    GeometryType,
+    ListType,
+    LongType,
+    MapType,
+    NestedField,
+    StringType,
+    StructType,
+    TimestamptzType,
+)
 
 from pyiceberg_planutil import FileWriter, append_once, plan_scan
 from testbed.tables import TableWriter, schema_of, sqlite_catalog
@@ -199,10 +209,24 @@ def test_our_own_frames_of_nested_columns_go_back(create, made_up, to_frame):
     assert repr(rows_in(file).to_pylist()) == repr(rows.to_pylist())
 
 
+def test_pandas_keeps_every_value_in_arrows_types(create):
+    schema = schema_of(token="uuid", x="double", times=ListType(8, TimestamptzType(), False))
+    rows = {"token": [TOKEN.bytes, None], "x": [float("nan"), None], "times": [[1], None]}
+    source = create(schema)
+    source.append(pa.table(rows, schema.as_arrow()))
+    plan = plan_scan(source.table.scan())
+    [file] = FileWriter(create(schema).table).write(plan.to_pandas(types_mapper=pd.ArrowDtype))
+    assert repr(rows_in(file).to_pylist()) == repr(plan.to_arrow().to_pylist())
+
+
 def test_python_containers(write):
     maps = [{"a": 1}, [("b", 2)], [{"key": "c", "value": 3}], {}, np.nan]
     assert write(pd.DataFrame({"x": maps}), "long", "map").to_pylist() == [[("a", 1)], [("b", 2)], [("c", 3)], [], None]
     assert write(pd.DataFrame({"x": [{}, None]}), "long", "struct").to_pylist() == [{"a": None}, None]
+    days = pd.Series([np.datetime64("1970-01-02"), None], dtype=object)
+    assert stored_values(write(pd.DataFrame({"x": days}), "date")) == [1, None]
+    masked = pd.DataFrame({"x": [np.ma.array([1, 2], mask=[False, True])]})
+    assert write(masked, "long", "list").to_pylist() == [[1, None]]
     lists = [np.array([1, np.nan]), (2, pd.NA), np.array([3])]
     assert write(pd.DataFrame({"x": lists}), "long", "list").to_pylist() == [[1, None], [2, None], [3]]
     assert write(pl.DataFrame({"x": [[], None]}), LONGS_BY_TEXT, "column").to_pylist() == [[], None]
@@ -215,6 +239,12 @@ def test_polars_objects_are_never_written_as_addresses(write):
     assert write(frame, "binary").to_pylist() == [TOKEN.bytes]
     with pytest.raises(ValueError, match="x holds Python objects"):
         write(frame.lazy().collect_batches(), "binary")
+
+
+def test_polars_takes_no_name_for_a_pattern(create):
+    frame = pl.DataFrame({"^.*$": pl.Series([1], dtype=pl.Int128), "*": pl.Series([2], dtype=pl.Object), "n": [3]})
+    [file] = FileWriter(create(schema_of(**dict.fromkeys(frame.columns, "long"))).table).write(frame)
+    assert [column.to_pylist() for column in rows_in(file).columns] == [[1], [2], [3]]
 
 
 def test_a_value_that_no_row_has_is_not_judged(write):
