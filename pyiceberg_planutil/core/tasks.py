@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
-from typing import Any, TypeAlias, cast, overload
+from operator import attrgetter
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 from pyiceberg.manifest import DataFile, FileFormat
@@ -15,6 +16,7 @@ from pyiceberg_planutil.arguments import MIB, whole_number
 from pyiceberg_planutil.core.files import (
     FIELD_POSITIONS,
     Files,
+    FileSource,
     Flags,
     Ints,
     content_size,
@@ -32,42 +34,39 @@ PIECE_BYTES = 16 * MIB
 _SPLITS_AT_A_TIME = 2048
 
 
-class _SplitSlots:
-    """A `FileSplit` being filled in. Setting its class afterwards is several times as quick as a frozen `__init__`."""
-
-    __slots__ = ("_number", "_source", "length", "path", "start", "weight")
-
-
-class _TaskSlots:
-    """The same for a `CombinedFileScanTask`."""
-
-    __slots__ = ("grouping_key", "splits", "weight")
+def _read_only(slot: str) -> Any:
+    """Return an attribute that reads a slot. A frozen dataclass would take twice as long to make."""
+    return property(attrgetter(slot))
 
 
-@dataclass(frozen=True, init=False, repr=False, eq=False)
-class FileSplit(_SplitSlots):
+@dataclass(init=False, repr=False, eq=False)
+class FileSplit:
     """An immutable byte range of one data file. Splits are equal when their path and range are.
 
     It deliberately does not look like a `FileScanTask`: pyiceberg's readers know no byte ranges, and would read the
     whole file once for each split.
     """
 
-    __slots__ = ()
-    path: str
-    start: int
-    length: int
-    weight: int
+    __slots__ = ("_length", "_number", "_path", "_source", "_start", "_weight")
+    path: str = _read_only("_path")
+    start: int = _read_only("_start")
+    length: int = _read_only("_length")
+    weight: int = _read_only("_weight")
 
     def __init__(self, task: FileScanTask, start: int, length: int, weight: int = 0) -> None:
         if not isinstance(task, FileScanTask):
             raise TypeError(f"Expected a pyiceberg FileScanTask, got {type(task).__name__}")
-        start, length = whole_number("start", start, minimum=0), whole_number("length", length, minimum=0)
-        _set(self, path=task.file.file_path, start=start, length=length, weight=weight, _source=(task,), _number=0)
+        self._path = task.file.file_path
+        self._start = whole_number("start", start, minimum=0)
+        self._length = whole_number("length", length, minimum=0)
+        self._weight = weight
+        self._source: FileSource | tuple[FileScanTask] = (task,)
+        self._number = 0
 
     @property
     def task(self) -> FileScanTask:
         """The task for the whole file, with its residual filter and delete files."""
-        return cast(FileScanTask, self._source[self._number])  # type: ignore[attr-defined]
+        return self._source[self._number]
 
     @property
     def estimated_rows(self) -> int:
@@ -131,19 +130,21 @@ def checked_splits(splits: Iterable[FileSplit]) -> list[FileSplit]:
     return splits
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class CombinedFileScanTask(_TaskSlots):
+@dataclass(init=False, repr=False, unsafe_hash=True)
+class CombinedFileScanTask:
     """The splits that one worker reads in one go."""
 
-    __slots__ = ()
-    splits: tuple[FileSplit, ...]
-    grouping_key: GroupingKey | None
+    __slots__ = ("_grouping_key", "_splits", "_weight")
+    splits: tuple[FileSplit, ...] = _read_only("_splits")
+    grouping_key: GroupingKey | None = _read_only("_grouping_key")  # noqa: RUF009
     """The partition values that all the splits share, one for each `group_by` field."""
-    weight: int
+    weight: int = _read_only("_weight")
     """The cost in bytes that packing gave the task. It includes the cost of opening files."""
 
     def __init__(self, splits: Iterable[FileSplit], grouping_key: GroupingKey | None = None, weight: int = 0) -> None:
-        _set(self, splits=tuple(splits), grouping_key=grouping_key, weight=weight)
+        self._splits = tuple(splits)
+        self._grouping_key = grouping_key
+        self._weight = weight
 
     @property
     def size_bytes(self) -> int:
@@ -227,11 +228,8 @@ class Tasks(Sequence[CombinedFileScanTask]):
 
     def __iter__(self) -> Iterator[CombinedFileScanTask]:
         splits, counts = self.iter_splits(), (self.bounds[1:] - self.bounds[:-1]).tolist()
-        for count, key, weight in zip(counts, self.keys or repeat(None), self.weights.tolist(), strict=False):
-            task: Any = _TaskSlots()
-            task.splits, task.grouping_key, task.weight = tuple(islice(splits, count)), key, weight
-            task.__class__ = CombinedFileScanTask
-            yield task
+        members = map(islice, repeat(splits), counts)
+        return map(CombinedFileScanTask, members, self.keys or repeat(None), self.weights.tolist())
 
     @overload
     def __getitem__(self, index: int) -> CombinedFileScanTask: ...
@@ -259,16 +257,10 @@ class Tasks(Sequence[CombinedFileScanTask]):
 
 def split_objects(files: Files, splits: Splits) -> Iterator[FileSplit]:
     """Make a `FileSplit` of each row."""
-    source = files.source
+    source, new = files.source, FileSplit.__new__
     columns = [column.tolist() for column in (splits.files, splits.starts, splits.lengths, splits.weights)]
     for path, number, start, length, weight in zip(source.paths(splits.files), *columns, strict=True):
-        split: Any = _SplitSlots()
-        split.path, split.start, split.length = path, start, length
-        split.weight, split._source, split._number = weight, source, number
-        split.__class__ = FileSplit
+        split = new(FileSplit)  # `__init__` would need the file's task, which is made only on request
+        split._path, split._start, split._length = path, start, length
+        split._weight, split._source, split._number = weight, source, number
         yield split
-
-
-def _set(frozen: object, **values: Any) -> None:
-    for name, value in values.items():
-        object.__setattr__(frozen, name, value)

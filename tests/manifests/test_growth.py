@@ -97,3 +97,6 @@ def test_a_task_is_a_plain_dataclass_and_a_split_is_no_tuple(writer):
     assert json.loads(json.dumps(asdict(task))) == {"splits": [split], "grouping_key": None, "weight": 99}
     with pytest.raises(TypeError):
         len(task.splits[0])
+    for immutable in (task, task.splits[0]):
+        with pytest.raises(AttributeError):
+            immutable.weight = 1
