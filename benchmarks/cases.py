@@ -25,6 +25,18 @@ def key_in(step: int) -> dict[str, str]:
     return {"where": f"key IN ({', '.join(str(number * step) for number in range(10_000))})"}
 
 
+def balance(name: str, title: str, table: str, **scan: object) -> Case:
+    metrics = tuple(f"{metric}_{count}" for count in WORKERS for metric in ("idle", "work", "misjudged"))
+    targets = tuple(
+        Target(metric, 1.15, "ray-rule", side="ours-rule")
+        if metric.startswith("work")
+        else Target(metric, 0.1, side="ours-rule")
+        for metric in metrics
+    )
+    sides = "ours-rule", "java-rule", "ray-rule"
+    return Case(name, title, table, "balance", sides, targets, {"workers": WORKERS, **scan}, metrics)
+
+
 plan = partial(Case, work="plan", sides=("ours", "pyiceberg", "java", "polars"))
 replan = partial(plan, table="200k-files", sides=("ours", "java"))
 pure = partial(Case, table="50k-files", work="split_and_pack", sides=("ours", "java"), metrics=("seconds",))
@@ -55,7 +67,7 @@ MERGED = {"rows": 181_819}
 BY_KEY = {"sort_by": ["key"]}
 BY_DEVICE = {"sort_by": ["device", "id"]}
 SORTS_FASTER = (faster(1.2, "polars"), faster(2, "polars", goal=True), Target("peak_mb", 1000))
-WORKERS = (2, 8, 32, 128, 1000)
+WORKERS = (8, 32)
 
 # fmt: off
 PLANNING = [
@@ -286,14 +298,20 @@ SINKS = [
 ]
 
 BALANCE = [
-    Case(f"balance-{table}", title, table, "balance", ("ours-rule", "java-rule", "ray-rule"),
-         options={"workers": WORKERS}, metrics=tuple(f"workers_{count}" for count in WORKERS),
-         targets=tuple(Target(f"workers_{count}", 1.05, side="ours-rule") for count in WORKERS))
-    for table, title in {
-        "giants-and-dust": "5 files of 20 to 60 GB among 10,000 below 2 MB",
-        "long-tail": "5,000 files of log-normal size",
-        "one-giant": "One 4 GB file among 300 below 20 MB",
-    }.items()
+    balance("balance-ordered", "pyiceberg: 2 ordered files of 100 row groups, a range of 15%", "ordered",
+            where="id >= 4200000 AND id < 5700000"),
+    balance("balance-one-row-group", "pyiceberg: a row group of a million rows, and 30 small files", "one-row-group"),
+    balance("balance-large-row-groups", "pyiceberg: 16 row groups of a million rows, and 300 small files",
+            "large-row-groups"),
+    balance("balance-compression", "pyiceberg: half the files have ten times the rows in fewer bytes",
+            "skewed-compression"),
+    balance("balance-large-and-small", "pyiceberg: 4 large files and 1,500 small ones", "large-and-small"),
+    balance("balance-columns", "The same, 2 of 6 columns", "large-and-small", columns=("id", "price")),
+    balance("balance-s3", "pyiceberg: 2 large files and 200 small ones on S3, 20 ms a request", "s3-large-and-small"),
+    balance("balance-spark", "Spark: 10 files of one row group", "spark-10m"),
+    balance("balance-deletes", "Spark: 10 partitions after a `MERGE` of 1%, with position deletes",
+            "spark-merge-position-parts"),
+    balance("balance-1gb", "One 1 GB file, 40 row groups", "1gb-file"),
 ]
 # fmt: on
 

@@ -25,6 +25,7 @@ _MEASURES = {  # For each metric, its name and its unit. Less is better in all.
     "read_mb": ("Bytes read", "MB"),
     "memory_growth": ("Memory growth", "x"),
 }
+_MEASURES_OF_WORKERS = {"idle": ("idle", "%"), "work": ("work in all", "s"), "misjudged": ("error of `explain()`", "%")}
 _CLEARLY_QUICKER = 1.25
 
 
@@ -150,7 +151,11 @@ def _verdict(results: Results, case: Case, target: Target) -> str:
 
 
 def _measure(metric: str) -> tuple[str, str]:
-    return _MEASURES.get(metric) or (f"{int(metric.removeprefix('workers_')):,} workers", "x")
+    if metric in _MEASURES:
+        return _MEASURES[metric]
+    kind, _, workers = metric.rpartition("_")
+    name, unit = _MEASURES_OF_WORKERS[kind]
+    return f"{workers} workers: {name}", unit
 
 
 def _quantity(value: float, unit: str) -> str:

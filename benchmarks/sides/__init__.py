@@ -27,5 +27,5 @@ SIDES = {
     "polars-consumer": Side("Polars", "consumers", {"theirs": True}, rival="ours-consumer"),
     "ours-rule": Side("Ours", "balance", {"rule": "ours"}, ours=True),
     "java-rule": Side("Java's rule", "balance", {"rule": "java"}),
-    "ray-rule": Side("Ray's rule", "balance", {"rule": "whole_files"}),
+    "ray-rule": Side("Whole files", "balance", {"rule": "whole_files"}),
 }

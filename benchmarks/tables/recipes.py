@@ -1,30 +1,17 @@
 """Every table, by name. A name that starts with `s3-` is read from the loopback S3 server."""
 
-import random
 import shutil
 
 from benchmarks.tables import ROOT, on_s3, rows
+from benchmarks.tables.by_pyiceberg import Append, Appended
 from benchmarks.tables.by_spark import DELETE, DELETE_A_TENTH, MERGE, UPDATE, Changed, Loaded
 from benchmarks.tables.changed import OneRowUpdated, WithSmallAppend
 from benchmarks.tables.histories import Rewrites, Upserts
 from benchmarks.tables.linked import Linked
 from benchmarks.tables.orders import Orders
-from benchmarks.tables.phantom import MIB, Phantom
+from benchmarks.tables.phantom import Phantom
 from benchmarks.tables.stored import Stored
 from testbed.s3 import WAREHOUSE
-
-
-def _giants_and_dust(rng: random.Random, index: int) -> float:
-    return rng.uniform(20_000, 60_000) * MIB if index % 2000 == 0 else rng.uniform(0.1, 2) * MIB
-
-
-def _long_tail(rng: random.Random, index: int) -> float:
-    return 8 * MIB * rng.lognormvariate(0, 2.2)
-
-
-def _one_giant(rng: random.Random, index: int) -> float:
-    return 4096 * MIB if index == 150 else rng.uniform(0.1, 20) * MIB
-
 
 RECIPES = {
     "200k-files": Phantom(40, 5000),
@@ -36,9 +23,6 @@ RECIPES = {
     "1k-snapshots": Phantom(1000, 10),
     "10k-snapshots": Phantom(10_000, 10),
     "s3-1k-snapshots": Phantom(1000, 10),
-    "giants-and-dust": Phantom(1, 10_000, _giants_and_dust, row_group_size=64 * MIB),
-    "long-tail": Phantom(1, 5000, _long_tail, row_group_size=32 * MIB),
-    "one-giant": Phantom(1, 300, _one_giant, row_group_size=16 * MIB),
     "warm-up": Stored(4, 100),
     "3-files": Stored(3, 1000, appends=3),
     "1gb-file": Stored(1, 42_000_000, group_rows=1_050_000),
@@ -60,6 +44,12 @@ RECIPES = {
     "1gb-updated": OneRowUpdated(42_000_000),
     "2k-files-append": WithSmallAppend(Phantom(1, 2000)),
     "200k-files-append": WithSmallAppend(Phantom(40, 5000)),
+    "ordered": Appended([Append(2, 5_000_000)], group_rows=50_000),
+    "one-row-group": Appended([Append(1, 1_000_000), Append(30, 3000)]),
+    "large-row-groups": Appended([*[Append(1, 4_000_000)] * 4, Append(300, 3000)]),
+    "skewed-compression": Appended([Append(8, 150_000), Append(8, 1_500_000, rows.repeated_events)]),
+    "large-and-small": Appended([Append(4, 1_500_000), Append(1500, 1000)], group_rows=250_000),
+    "s3-large-and-small": Appended([Append(2, 2_000_000), Append(200, 3000)], group_rows=250_000),
     "spark-10m": Loaded(10),
     "spark-10m-parts": Loaded(10, partitioned=True),
     "spark-10m-v3": Loaded(10, version=3),

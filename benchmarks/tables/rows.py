@@ -37,6 +37,11 @@ def two_longs(ids: np.ndarray) -> pa.Table:
     return pa.table({"device": np.random.default_rng(ids[0]).integers(10_000, size=len(ids)), "id": ids})
 
 
+def repeated_events(ids: np.ndarray) -> pa.Table:
+    """The same columns in about a byte a row: only `id` changes."""
+    return events(ids[:1]).take(np.zeros(len(ids), np.int64)).set_column(0, "id", [ids])
+
+
 def thousand_columns(ids: np.ndarray) -> pa.Table:
     rng = np.random.default_rng(ids[0])
     columns = {f"c{number}": rng.integers(1000, size=len(ids)) for number in range(1, 1000)}
