@@ -11,8 +11,8 @@ from pyiceberg.table import FileScanTask
 from pyiceberg.types import UnknownType
 
 from pyiceberg_planutil.changes.tasks import INSERT, Change, ChangeScanTask, Comparison
-from pyiceberg_planutil.core.files import Files, FileSource, Ints, content_size, firsts_of
-from pyiceberg_planutil.core.splits import Splits, weigh
+from pyiceberg_planutil.core.files import UNSPLITTABLE, Files, FileSource, Ints, content_size, firsts_of
+from pyiceberg_planutil.core.splits import Splits
 from pyiceberg_planutil.core.tasks import Tasks
 from pyiceberg_planutil.manifests.finding import EntryTasks
 from pyiceberg_planutil.manifests.records import partition_key
@@ -118,7 +118,7 @@ def _shared_positions(table: TableView, spec_ids: set[int]) -> dict[int, list[in
 def plan_with_comparisons(
     loose: Sequence[Files],
     groups: Sequence[Sequence[ChangedFile]],
-    open_file_cost: int,
+    weigh: Callable[[Files, Splits], Splits],
     plan: Callable[[Sequence[Files]], Tasks],
 ) -> Tasks:
     """Plan files, of which those of each group must stay whole and together. `plan` sees a group as one file."""
@@ -128,7 +128,7 @@ def plan_with_comparisons(
     sizes = np.array([len(group) for group in groups])
     starts, first_members = members.first_bytes, firsts_of(sizes)
     lengths = np.maximum(members.sizes - starts, 0)
-    whole = weigh(members, Splits(np.arange(len(members)), starts, lengths, lengths), open_file_cost)
+    whole = weigh(members, Splits(np.arange(len(members)), starts, lengths, lengths))
     packed = plan([*loose, _stand_ins(members, whole.weights, first_members)])
 
     # In place of each stand-in's split come those of its members, which are put after all the packed splits.
@@ -151,7 +151,7 @@ def _stand_ins(members: Files, weights: Ints, first_members: Ints) -> Files:
         members.source,
         sizes=np.add.reduceat(weights, first_members),
         rows=zeros,
-        splittable=np.zeros(len(zeros), np.bool_),
+        formats=np.full(len(zeros), UNSPLITTABLE, np.int8),
         offsets=np.empty(0, np.int64),
         offset_counts=zeros,
         delete_counts=zeros,

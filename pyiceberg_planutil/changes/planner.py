@@ -131,7 +131,7 @@ def plan_commits(
         groups += compared
     if alone:
         loose.append(as_files(alone))
-    tasks = plan_with_comparisons(loose, groups, planner.settings.rules.open_file_cost, planner.tasks_of)
+    tasks = plan_with_comparisons(loose, groups, planner.weigh, planner.tasks_of)
     return planner.plan_of(tasks, counts, snapshot_id, started)
 
 

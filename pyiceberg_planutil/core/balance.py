@@ -1,47 +1,90 @@
 """Planning beyond Java's rules: tasks that keep a set number of workers evenly busy, and that mix no grouping keys."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice
-from math import inf
-from typing import NamedTuple
+from operator import itemgetter
 
 import numpy as np
 
-from pyiceberg_planutil.core.files import MAX_BYTES, Files, Ints, divided_up
+from pyiceberg_planutil.core.costs import Costs, FileCosts
+from pyiceberg_planutil.core.files import MAX_BYTES, Files, Ints
 from pyiceberg_planutil.core.packing import pack
-from pyiceberg_planutil.core.planning import Rules, adjust_split_size, flatten, weighed_splits
+from pyiceberg_planutil.core.planning import Rules, flatten, weighed_splits
+from pyiceberg_planutil.core.portions import deal
+from pyiceberg_planutil.core.sections import cut, in_real_bytes, line_of, sections_of
 from pyiceberg_planutil.core.splits import Splits, merge
 from pyiceberg_planutil.core.tasks import GroupingKey, Tasks
 
-# How long after the ideal time the last worker may finish.
-_TOLERANCE = 0.04
-# With this many tasks each, workers finish within the tolerance whatever the tasks are.
-_AMPLE_TASKS_A_WORKER = round(1 / _TOLERANCE)
-# How far above an exact share of the weight a task's target is set, in successive tries.
-_SLACKS = (1.0, 1.01, 1.02, 1.03, 1.04, 1.05)
+LARGE = 1 / 16
+"""A file is large if it costs this much of a worker's share."""
+# Finer portions are tried while workers who take the heaviest task first would be less busy than this.
+_GOOD_USE = 0.96
+_WORTH_A_ROUND = (12, 6, 3)
+_NEGLIGIBLE = 0.05
 
 
-class _Score(NamedTuple):
-    """How badly some tasks use the workers. Lower is better."""
-
-    too_few_tasks: bool
-    overshoot: float
-    """How long after the ideal time the last worker finishes, as a share of that time."""
+def grouped(files: Files, rules: Rules) -> Tasks:
+    """Plan tasks by Java's rules, but separately for each grouping key."""
+    splits = weighed_splits(files, rules, rules.split_size)
+    return _with_keys(_packed(files, splits, _group_numbers(files)[splits.files], rules))
 
 
-def arrange(files: Files, rules: Rules) -> Tasks:
-    """Plan tasks that never mix the files' grouping keys. With `parallelism` they come heaviest first."""
-    groups = _group_numbers(files)
-    if rules.parallelism is None or not files:
-        tasks = _packed(files, weighed_splits(files, rules, rules.split_size), groups, rules.split_size, rules.lookback)
-    else:
-        tasks = _balanced(files, groups, rules, rules.parallelism)
-    if files.keys is None or not files:
+def balanced(files: Files, rules: Rules, workers: int, costs: Costs) -> Tasks:
+    """Plan tasks with which some workers finish together, heaviest first. A task weighs what it costs."""
+    if not files:
+        return grouped(files, rules)
+    file_costs, groups = FileCosts(files, costs), _group_numbers(files)
+    sections = sections_of(file_costs, rules.split_size, workers)
+    tried: list[tuple[int, Tasks]] = []
+    for worth_a_round in _WORTH_A_ROUND:
+        pieces, portions = _dealt(file_costs, sections, groups, workers, worth_a_round)
+        _, packed_together = np.unique(portions * len(files) + groups[pieces.files], return_inverse=True)
+        packed = _packed(files, pieces, packed_together, rules)
+        tasks = Tasks(files, file_costs.weigh(in_real_bytes(files, packed.splits)), packed.bounds)
+        tasks = tasks.take(np.argsort(-tasks.weights, kind="stable"))
+        loads = worker_loads((tasks.weights + file_costs.task).tolist(), workers)
+        tried.append((max(loads), tasks))
+        if sum(loads) >= _GOOD_USE * workers * max(loads):
+            break
+    return _with_keys(min(tried, key=itemgetter(0))[1])
+
+
+def _dealt(costs: FileCosts, sections: Splits, groups: Ints, workers: int, worth_a_round: int) -> tuple[Splits, Ints]:
+    """Deal sections out, cutting some. Return the pieces, and a number that is equal for those to read together."""
+    line = line_of(costs, sections)
+    workers = min(workers, line.most_pieces)
+    share = line.length / workers
+    file_weights = np.bincount(sections.files, sections.weights)[sections.files]
+    is_of_large_file = file_weights > LARGE * share
+
+    # What is large and must stay whole goes first, because the rest can be fitted around it.
+    # Other sections stay beside their neighbours, which spares opening their files again.
+    is_cheap_alone = (sections.weights == file_weights) | (line.openings < _NEGLIGIBLE * sections.weights)
+    goes_first = ~line.can_be_cut & (sections.weights > share * np.where(is_cheap_alone, LARGE, 1 / 2))
+    first = np.flatnonzero(goes_first)
+    first = first[np.argsort(-sections.weights[first], kind="stable")]
+    first_takers = np.array(hand_out(sections.weights[first].tolist(), workers), np.int64)
+    loads = np.bincount(first_takers, sections.weights[first], minlength=workers).astype(np.int64)
+
+    # Files of about one size stay in the order of their manifests, where neighbours tend to share delete files.
+    _, magnitudes = np.frexp(file_weights)
+    rest = np.lexsort((-magnitudes, groups[sections.files], ~is_of_large_file))
+    rest = rest[~goes_first[rest]]
+    large_files_end = int(sections.weights[is_of_large_file & ~goes_first].sum())
+    line = line.take(rest)
+    portions = deal(line, loads.tolist(), large_files_end, costs.task, worth_a_round)
+    ends, takers, turns = np.array(portions, np.int64).reshape(-1, 3).T
+    pieces, places = cut(sections[rest], line, ends[:-1])
+    numbers = (turns * workers + takers)[ends[:-1].searchsorted(places, "right")]
+    return Splits.concatenate([sections[first], pieces]), np.append(first_takers, numbers)
+
+
+def _with_keys(tasks: Tasks) -> Tasks:
+    if tasks.files.keys is None or not tasks:
         return tasks
     first_files = tasks.splits.files[tasks.bounds[:-1]]
-    return Tasks(files, tasks.splits, tasks.bounds, files.keys[first_files].tolist())
+    return Tasks(tasks.files, tasks.splits, tasks.bounds, tasks.files.keys[first_files].tolist())
 
 
 def _group_numbers(files: Files) -> Ints:
@@ -52,62 +95,14 @@ def _group_numbers(files: Files) -> Ints:
     return np.array([numbers.setdefault(key, len(numbers)) for key in files.keys.tolist()], np.int64)
 
 
-def _packed(files: Files, splits: Splits, groups: Ints, target: int, lookback: int) -> Tasks:
-    """Pack the splits of each group of files separately."""
-    group_of_split = groups[splits.files]
-    order = np.argsort(group_of_split, kind="stable")
+def _packed(files: Files, splits: Splits, groups: Ints, rules: Rules) -> Tasks:
+    """Pack each group of splits separately."""
+    order = np.argsort(groups, kind="stable")
     weighed = zip(order.tolist(), splits.weights[order].tolist(), strict=True)
-    group_sizes = np.bincount(group_of_split).tolist()
-    bins = (pack(islice(weighed, size), min(target, MAX_BYTES), lookback) for size in group_sizes)
+    target = min(rules.split_size, MAX_BYTES)
+    bins = (pack(islice(weighed, size), target, rules.lookback) for size in np.bincount(groups).tolist())
     members, bin_sizes = flatten(chain.from_iterable(bins))
     return Tasks(files, *merge(splits[members], bin_sizes))
-
-
-def _balanced(files: Files, groups: Ints, rules: Rules, workers: int) -> Tasks:
-    """Return the first packing that keeps all workers evenly busy, or else the most even one."""
-    largest_task = rules.split_size
-    scan_size = sum(np.maximum(files.sizes, 0).tolist())
-    tile_size = adjust_split_size(scan_size, workers * _AMPLE_TASKS_A_WORKER, largest_task)
-    rules = replace(rules, split_size=min(tile_size, largest_task))
-    finest = weighed_splits(files, rules, target=0)
-
-    best, best_score = None, _Score(too_few_tasks=True, overshoot=inf)
-    for packing in _packings(files, groups, rules, largest_task, workers, finest):
-        tasks = packing.take(np.argsort(-packing.weights, kind="stable"))
-        score = _score(tasks, workers, finest)
-        if score < best_score:
-            best, best_score = tasks, score
-        if not score.too_few_tasks and score.overshoot <= _TOLERANCE:
-            break
-    assert best is not None
-    return best
-
-
-def _score(tasks: Tasks, workers: int, finest: Splits) -> _Score:
-    loads = worker_loads(tasks.weights.tolist(), workers)
-    ideal = max(sum(loads) / workers, int(finest.weights.max()), 1)
-    return _Score(too_few_tasks=len(tasks) < min(workers, len(finest)), overshoot=max(loads) / ideal - 1)
-
-
-def _packings(
-    files: Files, groups: Ints, rules: Rules, largest_task: int, workers: int, finest: Splits
-) -> Iterator[Tasks]:
-    """Yield ways to pack files whose `finest` splits are given, those with the fewest and tidiest tasks first."""
-    share = max(sum(finest.weights.tolist()) // workers, 1)
-    lightest = max(int(finest.weights.min()), 1)
-    target = min(share, largest_task)
-    while True:
-        yield _packed(files, weighed_splits(files, rules, target), groups, target, rules.lookback)
-        if target < 2 * lightest:
-            break
-        target //= 2
-
-    # Splits too coarse for small tasks to even out may still add up to equal large ones, if the heaviest go in first.
-    heaviest_first = finest[np.argsort(-finest.weights, kind="stable")]
-    tasks_a_worker = divided_up(share, largest_task)
-    for slack in _SLACKS:
-        target = min(int(share * slack / tasks_a_worker) + 1, largest_task)
-        yield _packed(files, heaviest_first, groups, target, lookback=len(finest))
 
 
 def hand_out(weights: Iterable[int], workers: int) -> list[int]:

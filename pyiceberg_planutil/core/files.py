@@ -1,9 +1,9 @@
 """Data files as columns: the few facts that decide how they are split and packed."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate, chain
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, chain, repeat
 from operator import attrgetter
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -14,6 +14,7 @@ from pyiceberg.table import FileScanTask
 
 from pyiceberg_planutil._compat.pyiceberg import record_values
 from pyiceberg_planutil._compat.python import cached_property
+from pyiceberg_planutil.core.layout import Layout
 
 Ints: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
@@ -22,9 +23,11 @@ _Whole = TypeVar("_Whole", int, Ints)
 MAX_BYTES = 2**62
 """A setting above this counts as this, so that sums fit in 64 bits."""
 SPLITTABLE_FORMATS = (FileFormat.PARQUET, FileFormat.ORC, FileFormat.AVRO)
+UNSPLITTABLE = -1
 FIELD_POSITIONS = {field.name: position for position, field in enumerate(DATA_FILE_TYPE[3].fields)}
 EVERY_POSITION = range(2**62)
 
+_FORMAT_NUMBERS = {file_format: number for number, file_format in enumerate(SPLITTABLE_FORMATS)}
 _BEFORE_THE_FILE = -1  # what a file's first split offset must exceed
 
 
@@ -64,7 +67,8 @@ class Files:
     source: FileSource
     sizes: Ints
     rows: Ints
-    splittable: Flags
+    formats: NDArray[np.int8]
+    """The place of each file's format among `SPLITTABLE_FORMATS`, or `UNSPLITTABLE`."""
     offsets: Ints
     """The split offsets of all files, file after file."""
     offset_counts: Ints
@@ -75,6 +79,8 @@ class Files:
     keys: NDArray[np.object_] | None = None
     """The grouping key of each file, if tasks must not mix them."""
     has_row_ranges: bool = False
+    layouts: Mapping[int, Layout] = field(default_factory=dict)
+    """By number, for the files whose footers planning has read."""
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -97,7 +103,7 @@ class Files:
             _ListedTasks(tasks, paths),
             sizes=np.array(sizes, np.int64),
             rows=np.array(rows, np.int64),
-            splittable=np.fromiter(map(SPLITTABLE_FORMATS.__contains__, formats), np.bool_, len(tasks)),
+            formats=np.fromiter(map(_FORMAT_NUMBERS.get, formats, repeat(UNSPLITTABLE)), np.int8, len(tasks)),
             offsets=np.fromiter(chain.from_iterable(offsets), np.int64),
             offset_counts=np.fromiter(map(len, offsets), np.int64, len(tasks)),
             delete_counts=delete_counts,
@@ -131,6 +137,15 @@ class Files:
             yield from self.source.divide(numbers)
         else:
             yield self.source, np.arange(len(numbers)), numbers
+
+    def have_format(self, file_format: FileFormat) -> Flags:
+        flags: Flags = self.formats == _FORMAT_NUMBERS[file_format]
+        return flags
+
+    @property
+    def splittable(self) -> Flags:
+        flags: Flags = self.formats != UNSPLITTABLE
+        return flags
 
     @cached_property
     def first_bytes(self) -> Ints:

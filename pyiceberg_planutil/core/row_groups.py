@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from pyiceberg.manifest import DataFile
 
-from pyiceberg_planutil.core.files import usable_offsets
+from pyiceberg_planutil.core.files import divided_up, usable_offsets
 
 
 class RowGroups:
@@ -48,3 +48,16 @@ class RowGroups:
         start, end = self._starts[group : group + 2]
         first, last = self._first_rows[group : group + 2]
         return first + (last - first) * (byte - start) // (end - start)
+
+    def bytes_of(self, positions: range) -> list[range]:
+        """Return the bytes over which some rows lie, as a range for each row group."""
+        first, end = bisect_right(self._first_rows, positions.start) - 1, bisect_left(self._first_rows, positions.stop)
+        return [
+            range(self._byte(group, positions.start), self._byte(group, positions.stop)) for group in range(first, end)
+        ]
+
+    def _byte(self, group: int, position: int) -> int:
+        """Return where a row lies, or the nearest end of a row group that does not have it."""
+        start, end = self._starts[group : group + 2]
+        first, last = self._first_rows[group : group + 2]
+        return start + divided_up((end - start) * (min(max(position, first), last) - first), last - first)

@@ -204,7 +204,7 @@ class EntryTasks:
             self,
             sizes=entries.numbers("file_size_in_bytes"),
             rows=entries.numbers("record_count"),
-            splittable=np.ones(len(entries), np.bool_),
+            formats=entries.batch["file_format"].to_numpy(),
             offsets=(offsets.fill_null(-1) if offsets.null_count else offsets).to_numpy(),
             offset_counts=bounds[1:] - bounds[:-1],
             delete_counts=self._deletes.counts if self._deletes else zeros,

@@ -12,6 +12,7 @@ from pyiceberg.table import BaseScan, DataScan, IncrementalAppendScan, Table
 from pyiceberg.table.refs import MAIN_BRANCH
 
 from pyiceberg_planutil._compat.pyiceberg import plans_on_server
+from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.core.planning import DEFAULT_OPEN_FILE_COST
 from pyiceberg_planutil.core.tasks import Tasks
 from pyiceberg_planutil.expressions.binding import parse
@@ -33,6 +34,10 @@ _OPEN_FILE_COST = DEFAULT_OPEN_FILE_COST // 16
 # What is assumed of strings, binaries, lists and maps: the least that a value takes, and how far they are compressed.
 _VARIABLE_WIDTH = 16
 _COMPRESSION = 3
+
+
+class _EnginePlanner(ScanPlanner):
+    engine_task_cost = 4 * MIB  # some 10 ms
 
 
 class ReadOptions(SplitSettings, total=False):
@@ -78,8 +83,7 @@ class Source:
         elif isinstance(source, BaseScan):
             source = with_needed_history(_chosen(source, choices))
             request = ScanRequest.of(source)
-            if ScanPlanner(source, request, settings).settings.origins["open_file_cost"] == "default":
-                settings = settings | SplitSettings(open_file_cost=_OPEN_FILE_COST)
+            self._origins = ScanPlanner(source, request, settings).settings.origins
             source = _detached(source)
         else:
             raise TypeError(f"Expected a pyiceberg table, a scan or a ScanPlan, got {type(source).__name__}")
@@ -98,7 +102,9 @@ class Source:
         if isinstance(self._rows, ScanPlan):
             return self._rows.with_request(request)
         settings = SplitSettings(weigh="projected", parallelism=workers) | self._settings
-        return ScanPlanner(self._rows, request, settings, executor=executor).plan()
+        if settings["parallelism"] is None and self._origins["open_file_cost"] == "default":
+            settings["open_file_cost"] = _OPEN_FILE_COST
+        return _EnginePlanner(self._rows, request, settings, executor=executor).plan()
 
     def decoded_bytes(self, plan: ScanPlan, tasks: Tasks) -> int:
         """Estimate the size in memory of some tasks of one of this source's plans."""

@@ -46,12 +46,23 @@ def _details(facts: Facts) -> dict[str, str]:
         "Columns": listed([shortened(name, 40) for name in report.projected_field_names], 8) or "none",
         "Limit": "" if facts.request.limit is None else counted(facts.request.limit, "row"),
         "Deletes": ", ".join(counted(count, kind) for kind, count in deletes.items() if count),
+        "Straggler": _straggler(facts),
         "Settings": ", ".join(
             _setting(name, setting)
             for name, setting in report.settings.items()
             if setting.origin != "default" or name == "split_size"
         ),
     }
+
+
+def _straggler(facts: Facts) -> str:
+    if facts.straggler is None:
+        return ""
+    shares, path, bytes_read = facts.straggler
+    return (
+        f"One task takes {shares:.1f} times the share of each of {facts.workers:,} workers."
+        f" It reads {size(bytes_read)} of {shortened(path.rpartition('/')[2], 80)}."
+    )
 
 
 def _setting(name: str, setting: Setting) -> str:
@@ -84,4 +95,5 @@ def _balance(facts: Facts) -> Chart:
         return Bar(f"{label} ({balance.tasks:,})", balance.busiest, f"{load}, workers {balance.use:.0%} busy", tone)
 
     bars = [bar("Whole files", facts.whole_file_balance, "muted"), bar("These tasks", facts.balance, "main")]
-    return Chart("Worker balance", f"expected load of the busiest of {counted(facts.workers, 'worker')}", bars)
+    proviso = ", if the work lies evenly in each file" if facts.is_balance_in_doubt else ""
+    return Chart("Worker balance", f"the busiest of {counted(facts.workers, 'worker')}{proviso}", bars)

@@ -1,9 +1,9 @@
 """The facts of a plan, and what slows it. Each check has a threshold, below which it finds nothing."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import median_low
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from pyiceberg.expressions import AlwaysTrue
@@ -13,16 +13,19 @@ from pyiceberg.transforms import VoidTransform
 
 from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.arguments import MIB
-from pyiceberg_planutil.core.balance import arrange
+from pyiceberg_planutil.core.balance import balanced
+from pyiceberg_planutil.core.costs import Costs, FileCosts, matching_lengths
 from pyiceberg_planutil.core.files import Files, Ints
-from pyiceberg_planutil.core.planning import DEFAULT_OPEN_FILE_COST, MIN_ADJUSTED_SPLIT_SIZE, weighed_splits
+from pyiceberg_planutil.core.planning import DEFAULT_OPEN_FILE_COST
+from pyiceberg_planutil.core.sections import line_of, sections_of
 from pyiceberg_planutil.core.tasks import FileSplit, Tasks, split_objects
 from pyiceberg_planutil.display.page import Finding
 from pyiceberg_planutil.display.words import counted, listed, shortened, size
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, filtered_fields
 from pyiceberg_planutil.manifests.records import scope_of
 from pyiceberg_planutil.reader.request import ScanRequest
-from pyiceberg_planutil.scan.loads import Balance, as_whole_files
+from pyiceberg_planutil.scan.costs import costs_of, in_doubt
+from pyiceberg_planutil.scan.loads import Balance, as_whole_files, bytes_read, task_costs
 from pyiceberg_planutil.scan.report import ScanReport, Trace
 from pyiceberg_planutil.scan.sorting import find_overlap
 
@@ -35,11 +38,22 @@ _FILES_WORTH_PRUNING = 10
 _MANY_DELETE_FILES = 5
 _HEAVY_DELETE_SHARE = 0.1
 OVERSIZE = 1.5
-_POOR_USE = 0.7
+_POOR_USE = 0.8
+_LONG_TASK = 8 * MIB  # some 20 ms
 _WORTHWHILE = 0.8  # of the time that the busiest worker takes
 _FILES_WORTH_COMPACTING = 5  # in a partition
 _MOST_FILES_LOOKED_AT = 50_000
 _ONLY_LATER = "That helps only later commits: changes are read from the files as they were committed."
+
+
+class Straggler(NamedTuple):
+    """A task that takes much longer than a worker's share of all the work."""
+
+    shares: float
+    path: str
+    """The file that costs it most."""
+    bytes_read: int
+    """Of that file."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,15 +110,39 @@ class Facts:
         return steps if len(steps) > 1 else {"No filter to prune by": self.kept_files}
 
     @cached_property
+    def costs(self) -> Costs:
+        return costs_of(self.request, self.tasks.files, self.trace.settings.stated_open_file_cost)
+
+    @cached_property
+    def file_costs(self) -> FileCosts:
+        return FileCosts(self.tasks.files, self.costs)
+
+    @cached_property
     def balance(self) -> Balance:
-        return self.balance_of(self.tasks)
+        return Balance.of(self.tasks, self.file_costs, self.workers)
 
     @cached_property
     def whole_file_balance(self) -> Balance:
-        return self.balance_of(as_whole_files(self.tasks))
+        return Balance.of(as_whole_files(self.tasks), self.file_costs, self.workers)
 
-    def balance_of(self, tasks: Tasks) -> Balance:
-        return Balance.of(tasks, self.trace.settings.rules.open_file_cost, self.workers)
+    @property
+    def is_balance_in_doubt(self) -> bool:
+        """Whether footers that planning has not read could show the work to lie unevenly in large files."""
+        is_narrowed = self.request.row_filter != self.trace.row_filter
+        return is_narrowed or bool(in_doubt(self.tasks.files, self.request, self.costs, self.workers))
+
+    @cached_property
+    def straggler(self) -> Straggler | None:
+        if self.request.limit is not None:
+            return None
+        costs = task_costs(self.tasks, self.file_costs)
+        longest, share = int(costs.max(initial=0)), int(costs.sum()) / self.workers
+        if longest - self.file_costs.task < _LONG_TASK or share >= _POOR_USE * longest:
+            return None
+        files, splits = self.tasks.files, self.tasks.take(costs.argmax(0, keepdims=True)).splits
+        worst = splits[self.file_costs.weigh(splits).weights.argmax(0, keepdims=True)]
+        [path], [size_read] = files.source.paths(worst.files), bytes_read(files, worst).tolist()
+        return Straggler(longest / share, path, size_read)
 
 
 def _poor_pruning(facts: Facts) -> Finding | None:
@@ -153,16 +191,22 @@ def _column_names(facts: Facts, field_ids: set[int]) -> str:
 
 
 def unsplittable(facts: Facts) -> Finding | None:
-    # Packing never joins splits beyond the split size, so one above it cannot be divided.
-    split_size, files, splits = facts.trace.settings.rules.split_size, facts.tasks.files, facts.tasks.splits
-    bytes_read = splits.lengths if files.shares is None else splits.lengths * files.shares[splits.files]
-    numbers = np.flatnonzero(bytes_read > OVERSIZE * split_size)
-    smallest_first = split_objects(files, splits[numbers[bytes_read[numbers].argsort()]])
+    # Packing never joins splits beyond the split size, so one above it is within one row group.
+    rules, files, splits = facts.trace.settings.rules, facts.tasks.files, facts.tasks.splits
+    lengths = matching_lengths(files, splits)
+    sizes = lengths if files.shares is None else lengths * files.shares[splits.files]
+    can_be_cut = facts.file_costs.can_be_cut[splits.files]
+    is_as_balance_needs = can_be_cut & (rules.parallelism is not None)
+    numbers = np.flatnonzero((sizes > OVERSIZE * rules.split_size) & ~is_as_balance_needs)
+    smallest_first = split_objects(files, splits[numbers[sizes[numbers].argsort()]])
     oversized = [split for split in smallest_first if not facts.is_read_whole(split.task)]
     if not oversized:
         return None
-    title = f"{counted(len({split.path for split in oversized}), 'file')} cannot be split to {size(split_size)}"
-    return _row_group_finding(facts, title, oversized[-1], split_size)
+    title = f"{counted(len({split.path for split in oversized}), 'file')} cannot be split to {size(rules.split_size)}"
+    finding = _row_group_finding(facts, title, oversized[-1], rules.split_size)
+    if not can_be_cut[numbers].all():
+        return finding
+    return finding._replace(remedy=f"{finding.remedy} Or plan with parallelism, which shares row groups among workers.")
 
 
 def idle_workers(facts: Facts) -> Finding | None:
@@ -172,17 +216,20 @@ def idle_workers(facts: Facts) -> Finding | None:
     files = facts.tasks.files
     if len(files) > len(facts.files):  # `narrow` has pruned some
         files = Files.of([files.source[number] for number in facts.files.tolist()])
+    costs = FileCosts(files, facts.costs)
     title = "Workers would stand idle"
     evidence = f"With {counted(balance.tasks, 'task')}, {workers:,} workers are busy {balance.use:.0%} of the time."
-    best = arrange(files, replace(rules, parallelism=workers))
-    if facts.balance_of(best).busiest <= _WORTHWHILE * balance.busiest:
-        return Finding(title, evidence, f"Plan with parallelism set to {workers}.")
+    if rules.parallelism != workers:
+        best = Balance.of(balanced(files, rules, workers, facts.costs), costs, workers)
+        if best.busiest <= _WORTHWHILE * balance.busiest:
+            return Finding(title, evidence, f"Plan with parallelism set to {workers}.")
 
-    finest = weighed_splits(files, replace(rules, split_size=MIN_ADJUSTED_SPLIT_SIZE), target=0)
-    [largest] = split_objects(files, finest[np.array([finest.lengths.argmax()])])
-    if largest.length < max(2 * MIN_ADJUSTED_SPLIT_SIZE, balance.bytes_read / 2):
+    sections = sections_of(costs, rules.split_size, workers)
+    weight_if_whole = np.where(line_of(costs, sections).can_be_cut, 0, sections.weights)
+    if weight_if_whole.max() < max(_LONG_TASK, balance.busiest / 2):
         return None  # there is too little to share, or `group_by` keeps it together
-    share = max(int(finest.lengths.sum()) // workers, MIB)
+    [largest] = split_objects(files, sections[weight_if_whole.argmax(0, keepdims=True)])
+    share = max(int(sections.lengths.sum()) // workers, MIB)
     finding = _row_group_finding(facts, title, largest, min(share, largest.length // 2))
     return Finding(
         title, f"{evidence} {finding.evidence}", f"{finding.remedy} Then plan with parallelism set to {workers}."
@@ -193,9 +240,9 @@ def _leaves_workers_idle(facts: Facts) -> bool:
     """Tell whether a known number of workers are poorly used, for a reason that no other finding gives."""
     are_workers_known = facts.stated_workers or facts.trace.settings.rules.parallelism
     is_shard = facts.unsharded_files is not None
-    if not are_workers_known or is_shard:
+    if not are_workers_known or is_shard or facts.request.limit is not None:
         return False
-    is_short = facts.balance.busiest < 2 * MIN_ADJUSTED_SPLIT_SIZE
+    is_short = facts.balance.busiest - facts.file_costs.task < _LONG_TASK
     if facts.balance.use >= _POOR_USE or is_short or unsplittable(facts):
         return False
     if facts.rewriting_helps:

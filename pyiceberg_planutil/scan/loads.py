@@ -1,12 +1,15 @@
 """How heavy a plan's tasks are, and how they load workers."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from pyiceberg_planutil.core.balance import hand_out
+from pyiceberg_planutil.core.costs import FileCosts, matching_lengths
+from pyiceberg_planutil.core.files import Files, Ints
 from pyiceberg_planutil.core.splits import Splits, weigh
 from pyiceberg_planutil.core.tasks import Tasks
 
@@ -44,7 +47,7 @@ class Balance(NamedTuple):
 
     tasks: int
     busiest: int
-    """The cost of the worker that finishes last, which includes that of opening files."""
+    """The cost of the worker that finishes last."""
     use: float
     """The share of the workers' time, until then, that goes to work."""
     bytes_read: int
@@ -53,25 +56,33 @@ class Balance(NamedTuple):
     """By the same worker."""
 
     @classmethod
-    def of(cls, tasks: Tasks, open_file_cost: int, workers: int) -> "Balance":
-        """Merged splits are weighed again, because a task's own weight charges each row group for opening its file."""
-        costs = tasks.totals(weigh(tasks.files, tasks.splits, open_file_cost).weights)
-        sizes = tasks.totals(weigh(tasks.files, tasks.splits, 0).weights)
-        takers = np.array(hand_out(costs.tolist(), workers), np.int64)
-        is_of_busiest = takers == np.bincount(takers, costs, minlength=1).argmax()
-        busiest = int(costs[is_of_busiest].sum())
+    def of(cls, tasks: Tasks, costs: FileCosts, workers: int) -> "Balance":
+        """Tasks are weighed again, because their own weights may be Java's."""
+        loads = task_costs(tasks, costs)
+        takers = np.array(hand_out(loads.tolist(), workers), np.int64)
+        is_of_busiest = takers == np.bincount(takers, loads, minlength=1).argmax()
+        busiest = int(loads[is_of_busiest].sum())
         return cls(
             len(tasks),
             busiest,
-            use=int(costs.sum()) / (busiest * workers) if busiest else 1,
-            bytes_read=int(sizes[is_of_busiest].sum()),
+            use=int(loads.sum()) / (busiest * workers) if busiest else 1,
+            bytes_read=int(tasks.totals(bytes_read(tasks.files, tasks.splits))[is_of_busiest].sum()),
             files_opened=int(np.diff(tasks.bounds)[is_of_busiest].sum()),
         )
+
+
+def task_costs(tasks: Tasks, costs: FileCosts) -> Ints:
+    return costs.task + tasks.totals(costs.weigh(tasks.splits).weights)
+
+
+def bytes_read(files: Files, splits: Splits) -> Ints:
+    """Return the bytes that each split reads of its file and of its delete files."""
+    return weigh(files, replace(splits, lengths=matching_lengths(files, splits)), open_file_cost=0).weights
 
 
 def as_whole_files(tasks: Tasks) -> Tasks:
     """Return the same bytes, as one task for each file."""
     numbers = tasks.file_numbers()
     lengths = np.bincount(tasks.splits.files, tasks.splits.lengths)[numbers].astype(np.int64)
-    splits = Splits(numbers, starts=np.zeros_like(lengths), lengths=lengths, weights=lengths)
+    splits = Splits(numbers, tasks.files.first_bytes[numbers], lengths, weights=lengths)
     return Tasks(tasks.files, splits, np.arange(len(splits) + 1))

@@ -9,19 +9,22 @@ from dataclasses import replace
 from time import perf_counter
 
 from pyiceberg.expressions import BooleanExpression
+from pyiceberg.io import FileIO
 from pyiceberg.schema import index_by_id
 from pyiceberg.table import BaseScan, DataScan, IncrementalAppendScan, Table
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Operation, Snapshot
 
 from pyiceberg_planutil._compat.pyiceberg import plans_on_server, snapshot_range
-from pyiceberg_planutil.core.balance import arrange
+from pyiceberg_planutil.core.balance import balanced, grouped
+from pyiceberg_planutil.core.costs import Costs, FileCosts
 from pyiceberg_planutil.core.files import Files
 from pyiceberg_planutil.core.planning import Weigh, plan_tasks
+from pyiceberg_planutil.core.splits import Splits, weigh
 from pyiceberg_planutil.core.tasks import Tasks
 from pyiceberg_planutil.errors import argument
 from pyiceberg_planutil.expressions.binding import parse
-from pyiceberg_planutil.expressions.predicates import Filter, filtered_fields
+from pyiceberg_planutil.expressions.predicates import Filter
 from pyiceberg_planutil.io.catalogs import Scan, scan_with_history
 from pyiceberg_planutil.io.faults import redact
 from pyiceberg_planutil.io.threads import delaying_exit
@@ -34,6 +37,7 @@ from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.manifests.workers import ManifestExecutor
 from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.request import ScanRequest
+from pyiceberg_planutil.scan.costs import costs_of, fields_read, with_layouts
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.report import Trace
 from pyiceberg_planutil.scan.settings import Grouping, SplitSettings, resolve
@@ -60,8 +64,9 @@ def plan_scan(
         scan: From `table.scan()` or `table.incremental_append_scan()`.
         split_size: The weight of a full task, in bytes or as text such as "64MB". 128 MiB by default.
         lookback: How many tasks stay open for later splits. 10 by default.
-        open_file_cost: The least that a file weighs. 4 MiB by default.
-        parallelism: Make tasks, heaviest first, that keep this many workers evenly busy.
+        open_file_cost: The least that a file weighs. 4 MiB by default, and nothing with `parallelism`.
+        parallelism: Make tasks, heaviest first, with which this many workers finish together. They are weighed by
+            what they cost to read, and may hold a part of a row group.
         group_by: Partition fields whose values no task mixes.
         weigh: "file" weighs a split by its length, as Java does; "projected" by the columns that it will read.
         executor: Where to fetch, decode and prune manifests. By default on threads of this process.
@@ -109,6 +114,7 @@ class ScanPlanner:
 
     plan_type: type[ScanPlan] = ScanPlan
     reader_type: type[TaskReader] = TaskReader
+    engine_task_cost = 0
 
     def __init__(
         self,
@@ -152,11 +158,23 @@ class ScanPlanner:
             tasks = self.tasks_of(chunks)
         return self.plan_of(tasks, counts, snapshot_id, started, ranges)
 
-    def tasks_of(self, chunks: Iterable[Files]) -> Tasks:
+    def tasks_of(self, chunks: Iterable[Files], io: FileIO | None = None) -> Tasks:
+        """Make tasks of files. `io` reaches them, if the request's does not."""
         rules = self.settings.rules
         if rules.parallelism is None and rules.group_by is None:
             return plan_tasks(chunks, rules)
-        return arrange(Files.concatenate(list(chunks)), rules)
+        files = Files.concatenate(list(chunks))
+        if rules.parallelism is None:
+            return grouped(files, rules)
+        costs = self._costs(files)
+        files = with_layouts(files, replace(self.request, io=io or self.request.io), costs, rules.parallelism)
+        return balanced(files, rules, rules.parallelism, costs)
+
+    def weigh(self, files: Files, splits: Splits) -> Splits:
+        """Weigh splits as `tasks_of` does."""
+        if self.settings.rules.parallelism is None:
+            return weigh(files, splits, self.settings.rules.open_file_cost)
+        return FileCosts(files, self._costs(files)).weigh(splits)
 
     def plan_of(
         self,
@@ -169,11 +187,16 @@ class ScanPlanner:
         trace = self._trace(tasks, counts, snapshot_id, started, ranges)
         return self.plan_type(tasks, self.request, self._reader, trace)
 
+    def _costs(self, files: Files) -> Costs:
+        costs = costs_of(self.request, files, self.settings.stated_open_file_cost)
+        return replace(costs, engine_task=self.engine_task_cost)
+
     def _query(self) -> Query:
         request, rules = self.request, self.settings.rules
         share_of = grouping = None
-        if rules.weigh == "projected":
-            share_of = frozenset([*index_by_id(request.selected), *filtered_fields(request.row_filter)])
+        reads_some_columns = not fields_read(request).issuperset(index_by_id(request.schema))
+        if rules.weigh == "projected" or (rules.parallelism and reads_some_columns):
+            share_of = fields_read(request)
         if rules.group_by:
             grouping = Grouping(rules.group_by, self._scan.table_metadata, request.case_sensitive)
         return Query(self.pruning_filter(), request.schema, request.limit, share_of, grouping)
@@ -197,7 +220,7 @@ class ScanPlanner:
         counts = Counter(total_data_files=len(planned))
         if miscounts_rows(snapshot, sum(task.file.record_count for task in planned)):
             counts["miscounted_data_files"] = len(planned)
-        tasks = self.tasks_of([server.files_of_tasks(self.table, planned, self.finder.query)])
+        tasks = self.tasks_of([server.files_of_tasks(self.table, planned, self.finder.query)], io)
         trace = self._trace(tasks, counts, snapshot.snapshot_id, started, ranges=None)
         request = replace(self.request, io=io)
         return self.plan_type(tasks, request, self.reader_type(request), trace)

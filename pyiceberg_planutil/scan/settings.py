@@ -33,6 +33,11 @@ class Settings:
     rules: Rules
     origins: Mapping[str, Origin]
 
+    @property
+    def stated_open_file_cost(self) -> int:
+        """What the user has set, or else 0."""
+        return 0 if self.origins["open_file_cost"] == "default" else self.rules.open_file_cost
+
 
 def _count(name: str, value: int | str) -> int:
     if isinstance(value, str) and not value.strip().removeprefix("-").isdecimal():

@@ -293,6 +293,7 @@ class EvolvingTable(RuleBasedStateMachine):
                 split_size=rng.choice([900, 5000, 10**6]),
                 open_file_cost=rng.choice([0, 100]),
                 weigh=rng.choice(["file", "projected"]),
+                parallelism=rng.choice([None, 3]),
             )
             found = read_tasks(*pickle.loads(pickle.dumps((plan.reader, list(plan.tasks)))))
             assert sorted_text(found) == sorted_text(expected), row_filter

@@ -4,6 +4,7 @@ import io
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import date
 from functools import partial, reduce
 from xml.etree import ElementTree
@@ -118,11 +119,28 @@ def test_the_busiest_worker_is_shown_with_the_bytes_that_it_reads(writer):
 
 
 @pytest.mark.parametrize("settings", [{"workers": 4}, {"parallelism": 4}])
-def test_parallelism_is_no_remedy_for_one_row_group(writer, settings):
-    writer.append(phantom("lump", 48))
-    [finding] = explain(writer, **settings).findings
-    assert "busy 25% of the time. One worker must read a row group of 48 MiB" in finding.evidence
-    assert finding.remedy.startswith(f"Set the table property write.parquet.row-group-size-bytes to {12 * MIB} ")
+def test_parallelism_is_no_remedy_for_one_stripe(writer, settings):
+    writer.append(phantom("lump", 48, file_format="ORC"))
+    explanation = explain(writer, **settings)
+    [finding] = explanation.findings
+    assert "busy 25% of the time. One worker must read a stripe of 48 MiB" in finding.evidence
+    assert finding.remedy.startswith(f"Set the table property write.orc.stripe-size-bytes to {12 * MIB} ")
+    assert "Straggler One task takes 4.0 times the share of each of 4 workers." in figures(explanation)
+
+
+def test_one_row_group_among_small_files_is_named_until_parallelism_cuts_it(writer):
+    writer.append(replace(phantom("lump", 27), record_count=10**6), *phantoms(30, 0.1))
+    assert "It reads 27 MiB of lump.parquet." in figures(explain(writer))
+    assert "These tasks (2) 29.5 MiB in 26 files, workers 13% busy" in figures(explain(writer))
+    [finding] = explain(writer, workers=8).findings
+    assert finding.remedy == "Plan with parallelism set to 8."
+    assert titles(explain(writer, parallelism=8)) == []
+    assert "Straggler" not in figures(explain(writer, parallelism=8))
+
+
+def test_the_balance_counts_rows_as_well_as_bytes(writer):
+    writer.append(replace(phantom("dense", 100), record_count=10**9), phantom("plain", 100))
+    assert "These tasks (2) 100 MiB in 1 file, workers 51% busy" in figures(explain(writer, workers=2))
 
 
 def test_workers_must_be_positive(writer):
@@ -195,7 +213,7 @@ def test_compared_files_are_not_taken_for_row_groups(writer, settings):
     ("files", "title"),
     [
         ([phantom("lump", 1024)], "1 file cannot be split to 128 MiB"),
-        ([phantom("lump", 48)], "Workers would stand idle"),
+        ([phantom("lump", 48, file_format="ORC")], "Workers would stand idle"),
         (phantoms(100, 100), "Many small manifests"),
         (phantoms(256, 0.5), "Many small files"),
     ],

@@ -33,11 +33,11 @@ def follow(catalog):
     return follow
 
 
-def with_one_row_group(create, mib):
+def with_one_row_group(create, mib, **recorded):
     writer, noise = create(schema_of(noise="binary")), random.Random(0)
     rows = {"noise": [noise.randbytes(MIB // 16) for _ in range(16 * mib)]}
     layout = Layout(options={"write_statistics": False})
-    writer.append(writer.data_file(rows, layout, lower_bounds=None, upper_bounds=None))
+    writer.append(writer.data_file(rows, layout, lower_bounds=None, upper_bounds=None, **recorded))
     return writer.table
 
 
@@ -76,7 +76,13 @@ def test_a_row_group_above_the_split_size(create, follow):
 
 def test_a_row_group_that_leaves_workers_idle(create, follow):
     table = with_one_row_group(create, mib=48)
-    [remedy] = remedies(table, workers=4)
+    assert remedies(table, workers=4) == ["Plan with parallelism set to 4."]
+    assert remedies(table, parallelism=4) == []
+
+
+def test_a_row_group_that_cannot_be_cut(create, follow):
+    table = with_one_row_group(create, mib=48, split_offsets=None)
+    [remedy] = remedies(table, parallelism=4)
     follow(table, remedy)
     assert remedy.endswith("Then plan with parallelism set to 4.")
     weights = [task.size_bytes for task in plan_scan(table.refresh().scan(), parallelism=4).tasks]
