@@ -30,12 +30,14 @@ class Stored:
     deletes: Literal["position", "vector", None] = None
     bloom_filter: str | None = None
     """A column that gets bloom filters, with Iceberg's default rate of false positives."""
+    version: int = 2
 
     def __call__(self, folder: Path, location: str) -> str:
         """Write the table into `folder`, to be read at `location`, and give the location of its metadata."""
         catalog = sqlite_catalog(folder, warehouse=location, **{"py-io-impl": f"{__name__}.{BucketOnDisk.__name__}"})
         schema = self.shape(np.arange(10)).schema
-        writer = TableWriter.create(catalog, schema, version=3 if self.deletes == "vector" else 2, name="table")
+        version = 3 if self.deletes == "vector" else self.version
+        writer = TableWriter.create(catalog, schema, version=version, name="table")
         files = [self._data_file(writer, index) for index in range(self.files)]
         for group in batched(files, self.files // self.appends):
             writer.append(*group)
