@@ -1,13 +1,13 @@
 """The processes that the suite shares. Each test writes its own table."""
 
-import pyarrow as pa
+from uuid import uuid4
+
 import pytest
 
 from conformance.java.session import start_oracle
-from pyiceberg_planutil import MicroBatchPlanner
+from pyiceberg_planutil import SourceBatch
 from testbed import catalogs
 from testbed.ray import local_ray
-from testbed.tables import sqlite_catalog
 
 
 @pytest.fixture(scope="session")
@@ -41,12 +41,9 @@ def ray():
 
 
 @pytest.fixture(scope="session")
-def new_batch(tmp_path_factory):
+def new_batch():
     """Each call gives the first batch of a new stream, so a sink has not seen it."""
-    rows = pa.table({"id": [1]})
-    source = sqlite_catalog(tmp_path_factory.mktemp("source")).create_table("db.source", rows.schema)
-    source.append(rows)
-    return lambda: next(MicroBatchPlanner(source).batches())
+    return lambda: SourceBatch(uuid4().hex, 0)
 
 
 def pytest_collection_modifyitems(items):

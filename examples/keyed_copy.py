@@ -1,7 +1,6 @@
 """Keep a filtered Iceberg copy, with a derived column, in step with its source."""
 
 from datetime import datetime, timezone
-from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,21 +8,17 @@ from pyiceberg.table import Table
 from pyiceberg.types import StringType
 from shop import shop
 
-from pyiceberg_planutil import MicroBatchPlanner, merge_once, plan_scan
+from pyiceberg_planutil import MicroBatchPlanner, TableCheckpoint, merge_once, plan_scan
 from pyiceberg_planutil.compaction import plan_compaction
 
-CHANGE_COLUMNS = ["_change_type", "_change_ordinal", "_commit_snapshot_id"]
 
-
-def catch_up(orders: Table, copy: Table, checkpoint: str) -> None:
+def catch_up(orders: Table, copy: Table) -> None:
     """Apply what has changed since the last call. It is safe to stop this at any point."""
     with MicroBatchPlanner(orders, changes=True, row_filter="amount >= 30", follow_schema=True) as planner:
-        for batch in planner.batches(checkpoint=checkpoint):
+        for batch in planner.batches(checkpoint=TableCheckpoint(copy, "orders")):
             rows = batch.plan.to_arrow()
             rows = rows.append_column("cents", pc.multiply(rows["amount"], 100))
-            with copy.update_schema() as update:  # the derived column, and any that the source has gained
-                update.union_by_name(rows.drop_columns(CHANGE_COLUMNS).schema)
-            merge_once(copy, batch, rows, key="order")
+            merge_once(copy, batch, rows, key="order", follow_schema=True)
             batch.commit()
 
 
@@ -36,7 +31,7 @@ def expire(table: Table) -> None:
     table.refresh().maintenance.expire_snapshots().older_than(datetime.now(timezone.utc)).commit()
 
 
-with shop() as catalog, TemporaryDirectory() as checkpoint:
+with shop() as catalog:
     orders = catalog.load_table("shop.orders")
     copy = catalog.create_table("shop.large_orders", orders.schema())
     for change in (
@@ -48,7 +43,7 @@ with shop() as catalog, TemporaryDirectory() as checkpoint:
         lambda: orders.overwrite(pa.table({"order": [3, 7], "customer": [3, 7], "amount": [0, 99]}), "order IN (3, 7)"),
     ):
         change()
-        catch_up(orders, copy, checkpoint)
+        catch_up(orders, copy)
         wanted = plan_scan(orders.scan("amount >= 30")).to_arrow().sort_by("order").to_pylist()
         found = plan_scan(copy.scan()).to_arrow().sort_by("order").to_pylist()
         is_equal = found == [row | {"cents": row["amount"] * 100} for row in wanted]

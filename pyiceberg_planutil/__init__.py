@@ -26,14 +26,17 @@ if TYPE_CHECKING:
         UnreadableFileError,
         UnsupportedError,
     )
+    from pyiceberg_planutil.progress.batches import SourceBatch
+    from pyiceberg_planutil.progress.positions import StreamingOffset
     from pyiceberg_planutil.reader.reader import TaskReader
     from pyiceberg_planutil.scan.plan import ScanPlan
     from pyiceberg_planutil.scan.planner import plan_scan
     from pyiceberg_planutil.scan.report import ScanReport
     from pyiceberg_planutil.sinks.append import append_once
     from pyiceberg_planutil.sinks.merge import merge_once
-    from pyiceberg_planutil.streaming.offsets import ReadLimit, StreamingOffset
+    from pyiceberg_planutil.streaming.offsets import ReadLimit
     from pyiceberg_planutil.streaming.runner import MicroBatch, MicroBatchPlanner
+    from pyiceberg_planutil.streaming.table_checkpoint import TableCheckpoint
     from pyiceberg_planutil.writing.data_files import FileWriter
 
     __version__: str
@@ -55,7 +58,9 @@ __all__ = [
     "RewriteError",
     "ScanPlan",
     "ScanReport",
+    "SourceBatch",
     "StreamingOffset",
+    "TableCheckpoint",
     "TaskReader",
     "UnreadableFileError",
     "UnsupportedError",
@@ -72,24 +77,27 @@ __all__ = [
     "split_task",
 ]
 
-# In the order of the layers, so that a name costs only the imports that it needs.
-_MODULES = (
-    "errors",
-    "core.packing",
-    "core.tasks",
-    "core.planning",
-    "reader.reader",
-    "scan.report",
-    "scan.plan",
-    "scan.planner",
-    "changes.planner",
-    "changes.changelog",
-    "streaming.offsets",
-    "streaming.runner",
-    "writing.data_files",
-    "sinks.append",
-    "sinks.merge",
-)
+_NAMES = {
+    "changes.changelog": ["net_changes", "pair_updates"],
+    "changes.planner": ["plan_changes"],
+    "core.packing": ["PackingIterator"],
+    "core.planning": ["adjust_split_size", "iter_scan_tasks", "merge_splits", "plan_scan_tasks", "split_task"],
+    "core.tasks": ["CombinedFileScanTask", "FileSplit"],
+    "errors": [name for name in __all__ if name.endswith("Error")],
+    "progress.batches": ["SourceBatch"],
+    "progress.positions": ["StreamingOffset"],
+    "reader.reader": ["TaskReader"],
+    "scan.plan": ["ScanPlan"],
+    "scan.planner": ["plan_scan"],
+    "scan.report": ["ScanReport"],
+    "sinks.append": ["append_once"],
+    "sinks.merge": ["merge_once"],
+    "streaming.offsets": ["ReadLimit"],
+    "streaming.runner": ["MicroBatch", "MicroBatchPlanner"],
+    "streaming.table_checkpoint": ["TableCheckpoint"],
+    "writing.data_files": ["FileWriter"],
+}
+_MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}
 
 
 def __dir__() -> list[str]:
@@ -106,6 +114,5 @@ if not TYPE_CHECKING:
             return version("pyiceberg-planutil")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        modules = (import_module(f"{__name__}.{module}") for module in _MODULES)
-        globals()[name] = value = next(getattr(module, name) for module in modules if hasattr(module, name))
+        globals()[name] = value = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
         return value

@@ -1,12 +1,13 @@
 """Fixtures for all tests. Each test gets its own catalog and tables."""
 
 from functools import partial
+from itertools import count
 
 import pytest
 
+from pyiceberg_planutil import SourceBatch
 from testbed.tables import FORMATS, TableWriter, schema_of, sqlite_catalog
 from tests.support import hooks
-from tests.support.writing import some_batches
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +43,6 @@ def file_format(request):
 
 
 @pytest.fixture
-def made_up(catalog):
-    """An iterator of micro-batches, for tests that make up their rows."""
-    return some_batches(catalog)
+def made_up():
+    """An iterator of batches, for tests that make up their rows."""
+    return (SourceBatch("made-up", number) for number in count())

@@ -100,7 +100,8 @@ def tail_command(access: Access, /, every: str | None, once: bool, **options: An
 
 @planutil.command()
 @click.argument("name", metavar="TABLE")
-@click.option("--checkpoint", metavar="FOLDER", required=True, help="The stream's checkpoint, a folder or a URI.")
+@click.option("--checkpoint", metavar="PLACE", required=True, help="A folder, a URI, or a TableCheckpoint's name.")
+@click.option("--sink", metavar="TABLE", help="The table that keeps the TableCheckpoint.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @access_options
 @click.pass_obj
@@ -111,6 +112,7 @@ def status_command(access: Access, /, **options: Any) -> None:
 
     \b
       planutil status db.events --checkpoint progress/
+      planutil status db.events --sink db.clicks --checkpoint copy
     """
     from pyiceberg_planutil.cli.status import run
 

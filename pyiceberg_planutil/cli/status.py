@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from click import ClickException
+from pyiceberg.table import Table
 
 from pyiceberg_planutil.cli.access import Access
 from pyiceberg_planutil.cli.failures import one_line
@@ -12,23 +13,26 @@ from pyiceberg_planutil.cli.tables import load_table
 from pyiceberg_planutil.cli.terminal import flush, working, write_line
 from pyiceberg_planutil.display.words import counted, duration, printable
 from pyiceberg_planutil.errors import HistoryError
-from pyiceberg_planutil.io.catalogs import file_io
+from pyiceberg_planutil.io.catalogs import file_io, name_of, with_history
 from pyiceberg_planutil.io.directory import open_directory
 from pyiceberg_planutil.io.waits import Latch
+from pyiceberg_planutil.progress.batches import view_of
 from pyiceberg_planutil.streaming.checkpoint import State, read_state
 from pyiceberg_planutil.streaming.history import Lag
 from pyiceberg_planutil.streaming.observer import lag_of
+from pyiceberg_planutil.streaming.table_checkpoint import stored_state
 
 
-def run(access: Access, name: str, checkpoint: str, as_json: bool) -> None:
+def run(access: Access, name: str, checkpoint: str, sink: str | None, as_json: bool) -> None:
     lag, problem = None, None
     with working("Loading the table"):
         table = load_table(name, access)
-        directory = open_directory(checkpoint, file_io(table), Latch())
-        if (state := read_state(directory)) is None:
-            raise ClickException(f"There is no checkpoint at {directory.label}.")
+        if sink is None:
+            state, label = _in_folder(table, checkpoint)
+        else:
+            state, label = _in_table(load_table(sink, access), checkpoint)
         try:
-            lag = lag_of(table, state, directory)
+            lag = lag_of(table, state, label)
         except HistoryError as error:  # where the stream stood is still worth knowing
             problem = error
     if as_json:
@@ -38,6 +42,19 @@ def run(access: Access, name: str, checkpoint: str, as_json: bool) -> None:
     flush()
     if problem:
         raise problem
+
+
+def _in_folder(source: Table, location: str) -> tuple[State, str]:
+    directory = open_directory(location, file_io(source), Latch())
+    if (state := read_state(directory)) is None:
+        raise ClickException(f"There is no checkpoint at {directory.label}. For a TableCheckpoint, pass --sink too.")
+    return state, directory.label
+
+
+def _in_table(sink: Table, name: str) -> tuple[State, str]:
+    if (state := stored_state(view_of(with_history(sink)), name)) is None:
+        raise ClickException(f"The table {name_of(sink)} has no checkpoint named {name!r}.")
+    return state, repr(name)
 
 
 def _figures(state: State, lag: Lag | None) -> dict[str, Any]:
@@ -55,7 +72,7 @@ def _figures(state: State, lag: Lag | None) -> dict[str, Any]:
 def _description(state: State, lag: Lag | None) -> str:
     kind = "changes" if state.changes else "appends"
     lines = {
-        "Stream": f"{state.stream_id}, {kind} on {printable(state.branch)}",
+        "Stream": f"{printable(state.stream_id)}, {kind} on {printable(state.branch)}",
         "Batches": f"{state.next_batch_id:,} committed, {len(state.pending):,} uncommitted",
         "Offset": state.committed.offset.to_json(),
         "Behind": _distance(lag),

@@ -61,6 +61,24 @@ def reloaded(table: Table, handle: TableHandle | None = None) -> Table:
     return fresh
 
 
+def confirmed(table: Table, handle: TableHandle | None = None) -> Table:
+    """Return `reloaded(table)`. A load that goes back in time is stale, or the table was restored: find out which."""
+    loaded = reloaded(table, handle)
+    if any(entry.metadata_file == loaded.metadata_location for entry in table.metadata.metadata_log):
+        version = _committed_version(loaded)
+        loaded.metadata, loaded.metadata_location = version.metadata, version.metadata_location
+    return loaded
+
+
+def load_beside(table: Table, identifier: Identifier) -> Table:
+    """Load another table of the same catalog."""
+    return retried(
+        lambda: with_own_client(_loading_all_snapshots(table.catalog)).load_table(identifier),
+        ".".join(identifier),
+        file_io(table).secrets,
+    )
+
+
 def is_current(table: Table) -> bool:
     """Return True if the catalog can tell cheaply that the table has not changed. False proves nothing."""
     return retried(partial(is_unchanged, table), name_of(table), table.catalog.properties)
@@ -74,7 +92,7 @@ def send_commit(table: Table, updates: tuple[Any, ...], requirements: tuple[Any,
     table.metadata, table.metadata_location = own.metadata, own.metadata_location
 
 
-def committed_version(table: Table) -> CommitTableResponse:
+def _committed_version(table: Table) -> CommitTableResponse:
     """Return the table's version from an empty commit. Unlike a load, that cannot be answered from a cache."""
     name, is_same = name_of(table), AssertTableUUID(uuid=table.metadata.table_uuid)
     try:  # `send_commit` would have pyiceberg remove the metadata files that a restored table's log lacks.

@@ -3,11 +3,11 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TypeVar
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -32,7 +32,7 @@ _AZURE_LOGIN_FOR_FSSPEC = re.compile(r"adls\.(connection-string|credential|token
 
 
 class Directory(ABC):
-    """Whole-file reads and atomic, durable writes. Any failure is a `CheckpointError`."""
+    """Whole-file reads and durable writes. A failure is a `CheckpointError`, and may leave part of a file."""
 
     def __init__(self, label: str) -> None:
         self.label = label
@@ -50,6 +50,10 @@ class Directory(ABC):
     @abstractmethod
     def delete(self, name: str) -> None:
         """Remove a file, if it is there."""
+
+    @abstractmethod
+    def path_below(self, location: str) -> Sequence[str] | None:
+        """Return the folders that lead from a location to this directory, or None if it is not there."""
 
     def _error(self, reason: str) -> CheckpointError:
         return CheckpointError(f"Cannot use the checkpoint {self.label}: {reason}")
@@ -84,6 +88,11 @@ class _OnDisk(Directory):
         with self._errors:
             (self._root / name).unlink(missing_ok=True)
 
+    def path_below(self, location: str) -> Sequence[str] | None:
+        if not is_local(location) or not self._root.is_relative_to(folder := _local_path(location)):
+            return None
+        return self._root.relative_to(folder).parts
+
 
 class _InStore(Directory):
     def __init__(self, location: str, io: FileIO, closed: Latch) -> None:
@@ -111,6 +120,11 @@ class _InStore(Directory):
     def delete(self, name: str) -> None:
         path = f"{self._root}/{name}"
         self._call(path, partial(_delete, path))
+
+    def path_below(self, location: str) -> Sequence[str] | None:
+        """One store has several schemes, such as s3 and s3a, so those are not compared."""
+        own, folder = (PurePosixPath(uri.partition("://")[2]) for uri in (self._root, location))
+        return own.relative_to(folder).parts if not is_local(location) and own.is_relative_to(folder) else None
 
     def _call(self, path: str, operation: Callable[[FileIO], T]) -> T:
         with raised_as(self._error, self._io.properties), pauses_ended_by(self._closed):

@@ -1,8 +1,7 @@
-"""Applying each micro-batch to an Iceberg table by key, exactly once."""
+"""Applying each batch to an Iceberg table by key, exactly once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-import pyarrow as pa
 from pyiceberg.manifest import DataFile
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation
@@ -10,91 +9,111 @@ from pyiceberg.table.snapshots import Operation
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.io.spill import Spill, spilling
 from pyiceberg_planutil.manifests.table import TableView
-from pyiceberg_planutil.reader.selection import LINEAGE_COLUMNS
-from pyiceberg_planutil.sinks.last_changes import LastChanges, key_of
-from pyiceberg_planutil.sinks.old_rows import OldRowFinder, row_ids_for
+from pyiceberg_planutil.progress.batches import SourceBatch, StreamBatch
+from pyiceberg_planutil.progress.record import Record
+from pyiceberg_planutil.progress.rules import check_merge_order
+from pyiceberg_planutil.sinks.batch_rows import BatchRows
+from pyiceberg_planutil.sinks.given_changes import GivenChanges
+from pyiceberg_planutil.sinks.keys import key_ids, version_id
+from pyiceberg_planutil.sinks.matching import Matching
+from pyiceberg_planutil.sinks.new_rows import NewRows
+from pyiceberg_planutil.sinks.old_rows import OldRows
 from pyiceberg_planutil.sinks.once import write_once
-from pyiceberg_planutil.streaming.runner import MicroBatch
+from pyiceberg_planutil.sinks.outcome import Outcome, by_commit, by_version
+from pyiceberg_planutil.sinks.upserts import refuse_repeats_in_first_load, refuse_unlabelled_deletes
 from pyiceberg_planutil.writing.data_files import DataFileWriter
-from pyiceberg_planutil.writing.delete_files import DeletedRows, DeleteWriter, own_deletes
+from pyiceberg_planutil.writing.delete_files import DeleteWriter, own_deletes
 from pyiceberg_planutil.writing.head import Head
 from pyiceberg_planutil.writing.operation import FileChanges
 from pyiceberg_planutil.writing.output import NewFiles
-from pyiceberg_planutil.writing.rows import ArrowStream, GivenRows, check_is_stream
+from pyiceberg_planutil.writing.rows import ArrowStream, check_is_stream
 
 
-def merge_once(table: Table, batch: MicroBatch, rows: ArrowStream, key: str | Sequence[str] | None = None) -> bool:
+def merge_once(
+    table: Table,
+    batch: SourceBatch,
+    rows: ArrowStream,
+    key: str | Sequence[str] | None = None,
+    version: str | None = None,
+    *,
+    follow_schema: bool = False,
+) -> bool:
     """Apply rows by key, unless that batch of that stream is already there. Return whether this call wrote.
 
-    For each key the last commit decides, and within a commit an INSERT outranks a DELETE. Old rows are removed by
-    position deletes, or in format v3 by deletion vectors. All else is as for `append_once`.
+    A column that the rows lack keeps its old value. Old rows are removed by position deletes, or in format v3 by
+    deletion vectors. All else is as for `append_once`.
 
     Args:
         table: A table of format v2 or v3. It is refreshed.
-        batch: The batch that the rows were made from.
+        batch: The `MicroBatch` that the rows were made from, or a `SourceBatch` that names them.
         rows: Any Arrow stream of changes, with `_change_type` and `_change_ordinal`. Rows without those are upserts.
         key: The name of a column, or of several. By default, the table's identifier fields.
+        version: The name of the column that orders a key's rows. The highest wins, in the batch and against the table.
+        follow_schema: As for `append_once`.
+
+    Raises:
+        ValueError: If a key would be left with several rows, and there is no `version` to choose among them.
     """
     check_is_stream(rows)
+    given = BatchRows(batch, rows)
     with spilling() as spill:
-        merge: _Merge | None = None
-
-        def changes_on(head: Head, files: NewFiles) -> FileChanges:
-            nonlocal merge
-            merge = merge or _Merge(head.table, rows, key, spill)
-            return merge.changes_on(head, files)
-
-        return write_once(table, batch, changes_on)
+        return write_once(table, batch, given, _Merge(batch, given, key, version, spill), follow_schema)
 
 
 class _Merge:
     """The operation. Each attempt finds the old rows in its own head, and writes only what that changes."""
 
-    def __init__(self, table: TableView, rows: ArrowStream, key: str | Sequence[str] | None, spill: Spill) -> None:
+    def __init__(
+        self, batch: SourceBatch, rows: BatchRows, key: str | Sequence[str] | None, version: str | None, spill: Spill
+    ) -> None:
+        self._batch, self._rows, self._spill = batch, rows, spill
+        self._key, self._version = key, version
+        self._matching: Matching | None = None
+        self._deletes: DeleteWriter | None = None
+        self._written: tuple[NewRows, list[DataFile]] | None = None
+
+    def __call__(self, head: Head, record: Record, files: NewFiles) -> FileChanges:
+        if self._version is None:
+            check_merge_order(record, self._batch)
+        matching = self._matching = self._matching_for(head.table)
+        old = matching.old_rows(head)
+        outcome = self._outcome(matching, head, old, record)
+
+        deleted = list(old.by_file(outcome.is_deleted))
+        self._deletes = self._deletes or DeleteWriter(files)
+        deletes = self._deletes.write(head, deleted)
+        data_files = self._write(NewRows(matching, outcome.is_written, old), head.table, files)
+        if not deletes:
+            return FileChanges(Operation.APPEND, data_files)
+        replaced = own_deletes(head, (delete for rows in deleted for delete in rows.delete_files))
+        return FileChanges(Operation.OVERWRITE if data_files else Operation.DELETE, [*data_files, *deletes], replaced)
+
+    def _matching_for(self, table: TableView) -> Matching:
+        schema, has_lineage = table.schema, table.metadata.format_version >= 3
+        if self._matching is None:
+            return Matching(self._read(table), schema, has_lineage)
+        if (self._matching.schema, self._matching.has_lineage) == (schema, has_lineage):
+            return self._matching
+        return Matching(self._matching.changes, schema, has_lineage)
+
+    def _read(self, table: TableView) -> GivenChanges:
         if table.metadata.format_version < 2:
             raise UnsupportedError(
                 "Merging needs delete files, which format version 1 lacks. To upgrade the table:"
                 " table.transaction().upgrade_table_version(2).commit_transaction()"
             )
-        self._start = table
-        keys = key_of(table, key)
-        with GivenRows(rows) as given:
-            self._changes = LastChanges(given, table.schema, keys, spill)
-        self._finder = OldRowFinder(table.schema, keys, self._changes.keys)
-        self._deletes: DeleteWriter | None = None
-        self._data_files: list[DataFile] | None = None
-        self._row_ids: pa.Array | None = None
+        version = None if self._version is None else version_id(table.schema, self._version)
+        return GivenChanges(self._rows, table.schema, key_ids(table.schema, self._key), version, self._spill)
 
-    def changes_on(self, head: Head, files: NewFiles) -> FileChanges:
-        old_rows = self._finder.find(head)
-        self._deletes = self._deletes or DeleteWriter(files)
-        deleted = [DeletedRows(old.file, old.positions, old.delete_files) for old in old_rows]
-        deletes = self._deletes.write(head, deleted)
-        replaced = own_deletes(head, (delete for old in old_rows for delete in old.delete_files))
-        has_lineage = head.table.metadata.format_version >= 3
-        row_ids = row_ids_for(self._changes.inserted_keys, old_rows) if has_lineage else None
-        data_files = self._write_rows(row_ids, files)
-        if not deletes:
-            return FileChanges(Operation.APPEND, data_files)
-        return FileChanges(Operation.OVERWRITE if data_files else Operation.DELETE, [*data_files, *deletes], replaced)
+    def _outcome(self, matching: Matching, head: Head, old: OldRows, record: Record) -> Outcome:
+        batch, is_own = self._batch, old.were_added_after(record.loaded_after)
+        if isinstance(batch, StreamBatch) and matching.changes.are_upserts:
+            refuse_unlabelled_deletes(matching, head, old, batch)
+            if self._version is None:
+                refuse_repeats_in_first_load(matching, old, is_own, batch)
+        return by_commit(matching, head, old, is_own, batch) if self._version is None else by_version(matching, old)
 
-    def _write_rows(self, row_ids: pa.Array | None, files: NewFiles) -> list[DataFile]:
-        """An updated row keeps its id. So the rows are written again if another writer has changed those."""
-        if row_ids is not None and row_ids.null_count == len(row_ids):
-            row_ids = None
-        if self._data_files is None or row_ids != self._row_ids:
-            writer = DataFileWriter(self._start.metadata, keeps_lineage=row_ids is not None)
-            rows = self._changes.inserted_rows()
-            self._data_files = writer.write(rows if row_ids is None else _with_lineage(rows, row_ids), files)
-            self._row_ids = row_ids
-        return self._data_files
-
-
-def _with_lineage(batches: Iterator[pa.RecordBatch], row_ids: pa.Array) -> Iterator[pa.RecordBatch]:
-    """A null takes its value from the commit: a new row id, and the commit's sequence number."""
-    row_id, last_updated = (column.name for column in LINEAGE_COLUMNS)
-    start = 0
-    for batch in batches:
-        batch = batch.append_column(row_id, row_ids.slice(start, len(batch)))
-        yield batch.append_column(last_updated, pa.nulls(len(batch), pa.int64()))
-        start += len(batch)
+    def _write(self, rows: NewRows, table: TableView, files: NewFiles) -> list[DataFile]:
+        if self._written is None or self._written[0] != rows:
+            self._written = rows, DataFileWriter(table.metadata, keeps_lineage=rows.keeps_lineage).write(rows, files)
+        return self._written[1]

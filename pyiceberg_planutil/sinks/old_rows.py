@@ -1,133 +1,166 @@
-"""Finding the rows of a table that have some keys. Only the keys' columns are read, in the files that may hold one."""
+"""Finding the rows of a table that have some keys. Only the needed columns are read, in the files that may hold one."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from more_itertools import constrained_batches, flatten, map_reduce
 from pyiceberg.manifest import DataFile
-from pyiceberg.schema import Schema, prune_columns
+from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask
 from pyiceberg.types import NestedField
-from pyroaring import BitMap64
 
+from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.changes.comparison import equal_runs
-from pyiceberg_planutil.core.files import v3_field
+from pyiceberg_planutil.core.files import Flags, Ints, data_sequence_number, v3_field
+from pyiceberg_planutil.expressions.columns import columns_of
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter, Op, Predicate, all_of
 from pyiceberg_planutil.manifests.entries import SCAN_CACHE
 from pyiceberg_planutil.manifests.finding import FileFinder, Query
 from pyiceberg_planutil.manifests.table import TableView
-from pyiceberg_planutil.reader.equality import as_key, key_table, semi_join
+from pyiceberg_planutil.reader.batches import empty_batch
+from pyiceberg_planutil.reader.equality import as_key
 from pyiceberg_planutil.reader.positions import to_bitmap
 from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.request import ScanRequest
-from pyiceberg_planutil.reader.selection import FILE_COLUMN, POSITION_COLUMN, ROW_ID_COLUMN, Keys
-from pyiceberg_planutil.writing.columns import Converter
+from pyiceberg_planutil.reader.selection import FILE_COLUMN, POSITION_COLUMN, ROW_ID_COLUMN
+from pyiceberg_planutil.sinks.batch_rows import as_optional
+from pyiceberg_planutil.sinks.keys import Picker, comparable
+from pyiceberg_planutil.writing.columns import Converter, changed_fields
+from pyiceberg_planutil.writing.delete_files import DeletedRows
 from pyiceberg_planutil.writing.head import Head, identity, whole_file
 
 _MOST_LISTED_VALUES = 100_000  # More prune little better than their range does, and make a slow filter.
-_FEWEST_JOINED_ROWS = 1_000_000
+_FEWEST_JOINED_BYTES = 128 * MIB
 
 
-class OldRows(NamedTuple):
+class _Matches(NamedTuple):
     """The live rows of one data file that have one of the keys."""
 
-    file: DataFile
-    delete_files: set[DataFile]
-    state: Hashable
-    """Equal for as long as the file has the same rows."""
-    rows: pa.Table
-    """Their keys and `_pos`, and in format v3 their `_row_id`."""
+    keys: Ints
+    positions: Ints
+    values: pa.Table
 
-    @property
-    def positions(self) -> BitMap64:
-        return to_bitmap(self.rows[POSITION_COLUMN.name].combine_chunks())
+
+class OldRows:
+    """The live rows that have one of the keys, by file and position.
+
+    Attributes:
+        keys: The number of each row's key.
+        values: The columns that were asked for, all optional.
+    """
+
+    def __init__(self, files: Sequence[tuple[Sequence[FileScanTask], _Matches]], schema: pa.Schema) -> None:
+        self._files = files
+        self.keys: Ints = np.concatenate([np.zeros(0, np.int64), *(matches.keys for _, matches in files)])
+        self.values = pa.concat_tables([pa.table(empty_batch(schema)), *(matches.values for _, matches in files)])
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def were_added_after(self, sequence_number: int | None) -> Flags:
+        """Tell for each row whether its data file is newer. All are newer than None."""
+        numbers = (data_sequence_number(tasks[0].file) or 0 for tasks, _ in self._files)
+        is_newer = [sequence_number is None or number > sequence_number for number in numbers]
+        return np.array(is_newer, np.bool_).repeat([len(matches.keys) for _, matches in self._files])
+
+    def by_file(self, is_deleted: Flags) -> Iterator[DeletedRows]:
+        start = 0
+        for tasks, matches in self._files:
+            positions = matches.positions[is_deleted[start : start + len(matches.keys)]]
+            start += len(matches.keys)
+            if len(positions):
+                deletes: set[DataFile] = set().union(*(task.delete_files for task in tasks))
+                yield DeletedRows(tasks[0].file, to_bitmap(pa.array(positions)), deletes)
 
 
 class OldRowFinder:
     """Looks in one head after another, and reads a data file again only if its deletes have changed."""
 
-    def __init__(self, schema: Schema, key: Keys, values: pa.Table) -> None:
-        self._schema = schema
-        self._key = key
-        self._wanted = _comparable(values)
-        fields = map(schema.find_field, key.field_ids)
-        self._filter = all_of(_may_hold(field, column) for field, column in zip(fields, values.columns, strict=True))
+    def __init__(
+        self, schema: Schema, key_ids: Sequence[int], keys: Sequence[pa.Array], fields: Sequence[NestedField] = ()
+    ) -> None:
+        """`fields` are the columns to give. They may be parts of the table's, and `_row_id`."""
+        self._schema, self._key_ids = schema, key_ids
+        self._wanted = comparable(keys).append_column("key", pa.arange(0, len(keys[0])))
+        self._filter = all_of(map(_may_hold, map(schema.find_field, key_ids), keys))
         self._finder = FileFinder(Query(self._filter, schema), SCAN_CACHE)
-        self._found: dict[Hashable, pa.Table | None] = {}
+        self._found: dict[Hashable, _Matches | None] = {}
+        self._fields = as_optional(fields)
+        self._value_schema = Converter(pa.schema([]), schema, self._fields).schema
 
-    def find(self, head: Head) -> list[OldRows]:
-        if not len(self._wanted):
-            return []
-        listings = map_reduce(head.tasks(head.data_manifests, self._finder), lambda task: task.file.file_path)
-        version = head.table.metadata.format_version
-        states = {path: (version, path, frozenset(map(_state, tasks))) for path, tasks in listings.items()}
+    def find(self, head: Head) -> OldRows:
+        tasks = head.tasks(head.data_manifests, self._finder) if len(self._wanted) else ()
+        listings = map_reduce(tasks, lambda task: task.file.file_path)
+        states = {path: (path, frozenset(map(_state, tasks))) for path, tasks in listings.items()}
         unread = [path for path, state in states.items() if state not in self._found]
         by_path = dict(self._read(head.table, list(flatten(map(listings.__getitem__, unread)))))
         self._found |= {states[path]: by_path.get(path) for path in unread}
-        return [
-            OldRows(tasks[0].file, set().union(*(task.delete_files for task in tasks)), states[path], rows)
-            for path, tasks in listings.items()
-            if (rows := self._found[states[path]]) is not None
-        ]
+        found = ((listings[path], self._found[states[path]]) for path in sorted(listings))
+        return OldRows([(tasks, matches) for tasks, matches in found if matches], self._value_schema)
 
-    def _read(self, table: TableView, tasks: Sequence[FileScanTask]) -> Iterator[tuple[str, pa.Table]]:
+    def _read(self, table: TableView, tasks: Sequence[FileScanTask]) -> Iterator[tuple[str, _Matches]]:
         """Yield the path of each file that has one of the keys, with those rows."""
-        located_by = [FILE_COLUMN, POSITION_COLUMN]
-        if table.metadata.format_version >= 3:
-            located_by.append(ROW_ID_COLUMN)
-        selected = Schema(*prune_columns(self._schema, set(self._key.field_ids)).fields, *located_by)
+        if not tasks:
+            return
+        selected = self._selected()
         reader = TaskReader(ScanRequest(table.metadata, table.io, self._schema, selected, self._filter, None, True))
-        to_keys = Converter(reader.schema, selected, self._key.fields)
+        pick = Picker(reader.schema, selected, self._key_ids)
+        convert = Converter(reader.schema, selected, self._fields)
+        located_by = [FILE_COLUMN.name, POSITION_COLUMN.name]
 
-        def with_keys(batch: pa.RecordBatch) -> pa.Table:
-            rows = key_table(self._key.values(to_keys(batch).columns))
-            for column in located_by:
-                rows = rows.append_column(column.name, batch[column.name])
-            return rows
+        # A join passes over all the keys each time, so it is given at least as much.
+        at_once = max(self._wanted.nbytes, _FEWEST_JOINED_BYTES)
+        batches = reader.batches(map(whole_file, tasks))
+        places: list[pa.Table] = []
+        values: list[pa.RecordBatch] = []
+        for run in constrained_batches(batches, at_once, get_len=lambda batch: batch.nbytes, strict=False):
+            matched = self._matched(pa.concat_tables(comparable(pick(batch)) for batch in run))
+            rows = pa.Table.from_batches(run).take(matched["row"])
+            places.append(rows.select(located_by).append_column("key", matched["key"]))
+            if self._fields:
+                values += map(convert, rows.to_batches())
+        if places:
+            yield from _by_file(pa.concat_tables(places), pa.Table.from_batches(values, self._value_schema))
 
-        # A join passes over all the keys each time, so it is given at least as many rows.
-        batches = map(with_keys, reader.batches(map(whole_file, tasks)))
-        matched = []
-        for run in constrained_batches(batches, max(len(self._wanted), _FEWEST_JOINED_ROWS), strict=False):
-            rows = pa.concat_tables(run)
-            matched.append(rows.take(semi_join(rows.select(self._wanted.column_names), self._wanted)))
-        if matched:
-            yield from _by_file(pa.concat_tables(matched))
+    def _matched(self, keys: pa.Table) -> pa.Table:
+        """Return each row that has one of the keys, in order, with the number of its key."""
+        numbered = keys.append_column("row", pa.arange(0, len(keys)))
+        joined = numbered.join(self._wanted, keys.column_names, join_type="inner", use_threads=False)
+        return joined.select(["row", "key"]).sort_by("row")
 
-
-def row_ids_for(keys: pa.Table, old_rows: Sequence[OldRows]) -> pa.Array:
-    """Return the id of each key's old row, or null if it has none. Of several, the least counts."""
-    if not old_rows:
-        return pa.nulls(len(keys), pa.int64())
-    names = keys.column_names
-    ids = pa.concat_tables(old.rows for old in old_rows).group_by(names).aggregate([(ROW_ID_COLUMN.name, "min")])
-    numbered = _comparable(keys).append_column("number", pa.arange(0, len(keys)))
-    joined = numbered.join(ids, names, join_type="left outer").sort_by("number")
-    return joined[f"{ROW_ID_COLUMN.name}_min"].combine_chunks()
+    def _selected(self) -> Schema:
+        columns = columns_of(self._schema.fields)
+        ids = {*self._key_ids, *columns_of(self._fields)}
+        for field_id in self._key_ids:
+            while (parent := columns[field_id].parent_id) is not None:
+                ids.add(field_id := parent)
+        lineage = [ROW_ID_COLUMN] if ROW_ID_COLUMN.field_id in ids else []
+        own = changed_fields(
+            self._schema.fields, lambda f: f if f.field_id in ids or f.field_id not in columns else None
+        )
+        return Schema(*own, FILE_COLUMN, POSITION_COLUMN, *lineage)
 
 
 def _state(task: FileScanTask) -> Hashable:
     return v3_field(task.file, "first_row_id"), frozenset(map(identity, task.delete_files))
 
 
-def _comparable(keys: pa.Table) -> pa.Table:
-    return key_table([column.combine_chunks() for column in keys.columns])
-
-
-def _by_file(rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:
-    order, lengths = equal_runs(rows.select([FILE_COLUMN.name]))
-    rows, start = rows.take(order), 0
+def _by_file(places: pa.Table, values: pa.Table) -> Iterator[tuple[str, _Matches]]:
+    order, lengths = equal_runs(places.select([FILE_COLUMN.name]))
+    keys, positions = places["key"].to_numpy(), places[POSITION_COLUMN.name].to_numpy()
+    values, start = values.take(order) if values.num_columns else values, 0
     for length in lengths.tolist():
-        own = rows.slice(start, length)
-        yield own[FILE_COLUMN.name][0].as_py(), own.drop_columns(FILE_COLUMN.name)
+        own = order[start : start + length]
+        yield places[FILE_COLUMN.name][own[0]].as_py(), _Matches(keys[own], positions[own], values.slice(start, length))
         start += length
 
 
-def _may_hold(field: NestedField, values: pa.ChunkedArray) -> Filter:
+def _may_hold(field: NestedField, values: pa.Array) -> Filter:
     """Return a filter that passes at least the rows that have one of some values in a column."""
-    if pa.types.is_floating(values.type):  # Filters compare NaN and the two zeros in another way than keys do.
+    if pa.types.is_floating(values.type):  # Filters compare NaN in another way than keys do.
         return EVERYTHING
     distinct = values.unique()
     distinct = as_key(distinct) if pa.types.is_temporal(distinct.type) else distinct

@@ -11,8 +11,8 @@ from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.errors import HistoryError, Message, argument
 from pyiceberg_planutil.manifests.lists import summary_count
 from pyiceberg_planutil.manifests.snapshots import has_expired_past, is_plain_append, operation, parent_id
+from pyiceberg_planutil.progress.positions import NOTHING_YET, StreamingOffset, StreamPosition
 from pyiceberg_planutil.streaming.numbering import WholeCommit
-from pyiceberg_planutil.streaming.offsets import NOTHING_YET, StreamingOffset, StreamPosition
 
 _HOW_TO_RESTART = (
     "Start again with a new checkpoint: "

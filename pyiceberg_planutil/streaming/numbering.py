@@ -15,7 +15,8 @@ from pyiceberg.table.snapshots import Snapshot
 
 from pyiceberg_planutil.manifests.finding import ManifestRange
 from pyiceberg_planutil.manifests.lists import summary_count
-from pyiceberg_planutil.streaming.offsets import ReadLimit, StreamingOffset
+from pyiceberg_planutil.progress.positions import StreamingOffset
+from pyiceberg_planutil.streaming.offsets import ReadLimit
 
 
 class Run(NamedTuple):

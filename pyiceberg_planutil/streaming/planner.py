@@ -1,9 +1,12 @@
 """Offset ranges in, scan plans out. Nothing here starts a thread or keeps progress."""
 
 import os
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
 from copy import copy
+from dataclasses import dataclass
 from functools import lru_cache
+from hashlib import sha256
 from threading import RLock
 from time import monotonic, perf_counter
 from typing import TypeVar
@@ -15,22 +18,17 @@ from pyiceberg.table.snapshots import Operation
 
 from pyiceberg_planutil.changes.planner import ChangePlanner
 from pyiceberg_planutil.errors import HistoryError, UnreadableFileError
+from pyiceberg_planutil.expressions.predicates import AllOf, Filter, Predicate
 from pyiceberg_planutil.io.catalogs import file_io, is_current, name_of, reloaded, with_history
 from pyiceberg_planutil.io.threads import delaying_exit
 from pyiceberg_planutil.io.waits import Latch, pauses_ended_by
 from pyiceberg_planutil.manifests.entries import STREAM_CACHE
+from pyiceberg_planutil.progress.positions import NOTHING_YET, StreamingOffset, StreamPosition
+from pyiceberg_planutil.progress.record import Source
 from pyiceberg_planutil.scan.plan import ScanPlan
-from pyiceberg_planutil.scan.planner import ScanPlanner, checked_branch
+from pyiceberg_planutil.scan.planner import ScanPlanner
 from pyiceberg_planutil.scan.settings import SplitSettings
-from pyiceberg_planutil.streaming.offsets import (
-    NO_LIMIT,
-    NOTHING_YET,
-    ReadLimit,
-    Start,
-    StreamingOffset,
-    StreamPosition,
-    not_before_ms,
-)
+from pyiceberg_planutil.streaming.offsets import ReadLimit, Start, not_before_ms
 from pyiceberg_planutil.streaming.schemas import StreamSchemas
 from pyiceberg_planutil.streaming.timeline import Timeline
 
@@ -41,59 +39,65 @@ _LONGEST_PAUSE = 60
 _PAUSE_PER_REFRESH_SECOND = 10
 
 
-class OffsetPlanner:
-    """Follows a branch of a table in its catalog, and plans what lies between two offsets. `table` is never changed."""
+@dataclass(frozen=True, kw_only=True)
+class StreamOptions:
+    """The checked arguments of a `MicroBatchPlanner`."""
 
-    def __init__(
-        self,
-        table: Table,
-        scan: DataScan,
-        branch: str | None,
-        start: Start,
-        skipped: Container[Operation],
-        changes: bool,
-        follow_schema: bool,
-        settings: SplitSettings,
-    ) -> None:
-        self._table = with_history(copy(table))
-        self._scan = scan
-        self._schemas = StreamSchemas(scan, changes, follow_schema)
-        self._planner_type = ChangePlanner if changes else ScanPlanner
-        self._branch = checked_branch(table, branch)
-        self._start = start
-        self._skipped = skipped
-        self._settings = settings
-        self._closed = Latch()
+    scan: DataScan
+    branch: str
+    start: Start
+    skipped: Container[Operation]
+    changes: bool
+    carry_overs: bool
+    follow_schema: bool
+    settings: SplitSettings
+
+
+class OffsetPlanner:
+    """Follows a branch of a table in its catalog, and plans what lies between two offsets. `table` is never changed.
+
+    Attributes:
+        table: The version that was loaded last.
+        source: What the stream follows.
+    """
+
+    def __init__(self, table: Table, options: StreamOptions, closed: Latch) -> None:
+        """Setting `closed` ends any wait for the catalog or the store."""
+        self.table = with_history(copy(table))
+        self._options = options
+        self._schemas = StreamSchemas(options.scan, options.changes, options.follow_schema)
+        self._closed = closed
         self._locks: dict[int, RLock] = {}  # by process: a forked child may inherit one that is held
         self._timeline = self._new_timeline(earlier=None)
         self._refreshed_at, self._refresh_seconds = monotonic(), 0.0
-        self._as_given = self._timeline if start == "latest" else None
+        self._as_given = self._timeline if options.start == "latest" else None
         """The caller's version of the table, after which "latest" starts."""
         self._initial: StreamPosition | None = None
         self._positions: LRUCache[StreamingOffset, StreamPosition] = LRUCache(maxsize=64)
+        row_filter = _filter_hash(self._timeline.planner.request.row_filter)
+        self.source = Source(str(table.metadata.table_uuid), options.branch, options.changes, row_filter)
 
-    def initial_offset(self) -> StreamingOffset:
-        """Return the offset that `start` stands for. It is settled at the first call."""
-        return self._initial_position().offset
+    @property
+    def head(self) -> int | None:
+        return self._timeline.head
 
-    def latest_offset(self, start: StreamingOffset, limit: ReadLimit = NO_LIMIT) -> StreamingOffset | None:
-        """Refresh the table and return where the batch from `start` ends, or None if there is nothing new."""
+    def latest_offset(self, start: StreamingOffset, limit: ReadLimit) -> StreamingOffset | None:
         position, limit = self._position(start), checked_limit(limit)
-        end, _ = self._ask(lambda timeline: timeline.next_end(position, limit, timeline.head), refresh=True)
+        end, _ = self.ask(lambda timeline: timeline.next_end(position, limit, timeline.head), refresh=True)
         if end is None:
             return None
         self._positions[end.offset] = end
         return end.offset
 
     def plan(self, start: StreamingOffset, end: StreamingOffset) -> ScanPlan:
-        """Plan the files in [start, end). The same range always gives the same plan."""
         started, position, last = perf_counter(), self._position(start), self._position(end).offset
         unseen = last.snapshot_id not in self._timeline.history.indexes
-        return self._ask(lambda timeline: timeline.plan(position, last, started), refresh=unseen)
+        return self.ask(lambda timeline: timeline.plan(position, last, started), refresh=unseen)
 
-    def _initial_position(self, refresh: bool = True) -> StreamPosition:
+    def initial_position(self, refresh: bool) -> StreamPosition:
         if self._initial is None:
-            self._initial = self._ask(lambda now: (self._as_given or now).first_position(self._start), refresh)
+            start = self._options.start
+            self._initial = self.ask(lambda now: (self._as_given or now).first_position(start), refresh)
             self._as_given = None
         return self._initial
 
@@ -103,10 +107,10 @@ class OffsetPlanner:
         if self._initial is not None and offset == self._initial.offset:
             return self._initial
         if offset == NOTHING_YET:
-            return StreamPosition(offset, not_before_ms=not_before_ms(self._start))
+            return StreamPosition(offset, not_before_ms=not_before_ms(self._options.start))
         return self._positions.get(offset) or StreamPosition(offset)
 
-    def _is_refresh_due(self, eagerly: bool) -> bool:
+    def is_refresh_due(self, eagerly: bool) -> bool:
         """Tell whether to refresh although there is enough to read, to see rollbacks and give workers new keys.
 
         Loading a long history is slow, so even an eager stream gives it no more than a tenth of its time.
@@ -114,44 +118,61 @@ class OffsetPlanner:
         pause = _PAUSE_PER_REFRESH_SECOND * (self._refresh_seconds - _QUICK_REFRESH) if eagerly else _LONGEST_PAUSE
         return monotonic() - self._refreshed_at >= min(pause, _LONGEST_PAUSE)
 
-    def _ask(self, question: Callable[[Timeline], T], refresh: bool) -> T:
+    def ask(self, question: Callable[[Timeline], T], refresh: bool) -> T:
         """Answer a question about the table."""
-        with delaying_exit(), pauses_ended_by(self._closed), self._locks.setdefault(os.getpid(), RLock()):
+        with self._working():
             if refresh:
-                self._refresh()
+                self.refresh()
             try:
                 return question(self._timeline)
             except UnreadableFileError as error:
                 # The file may have gone with a snapshot that has expired since the last refresh.
-                if not isinstance(error.__cause__, FileNotFoundError) or not self._refresh():
+                if not isinstance(error.__cause__, FileNotFoundError) or not self.refresh():
                     raise
             return question(self._timeline)
 
-    def _refresh(self) -> bool:
+    def refresh(self) -> bool:
         """Move to the table's newest version, and return whether that is another."""
-        started, before = monotonic(), self._table
-        self._table = _newest(before)
-        has_changed = self._table.metadata_location != before.metadata_location
-        if has_changed or file_io(self._table) is not self._timeline.table.io:
-            self._timeline = self._new_timeline(self._timeline)
-        self._refreshed_at = monotonic()
-        self._refresh_seconds = self._refreshed_at - started
-        return has_changed
+        with self._working():
+            started, before = monotonic(), self.table
+            self.table = _newest(before)
+            has_changed = self.table.metadata_location != before.metadata_location
+            if has_changed:
+                self._timeline = self._new_timeline(self._timeline)
+            self._refreshed_at = monotonic()
+            self._refresh_seconds = self._refreshed_at - started
+            return has_changed
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with delaying_exit(), pauses_ended_by(self._closed), self._locks.setdefault(os.getpid(), RLock()):
+            yield
 
     def _new_timeline(self, earlier: Timeline | None) -> Timeline:
-        metadata, io, scan, settings = self._table.metadata, file_io(self._table), self._scan, self._settings
-        schemas = self._schemas
+        options, schemas = self._options, self._schemas
+        planner_type = ChangePlanner if options.changes else ScanPlanner
+        own_request = schemas.own_request(self.table.metadata, file_io(self.table))
         earlier_planner = earlier.planner if earlier else None
-        own = self._planner_type(
-            scan, schemas.own_request(metadata, io), settings, STREAM_CACHE, earlier=earlier_planner
-        )
+        own = planner_type(options.scan, own_request, options.settings, STREAM_CACHE, earlier=earlier_planner)
 
         @lru_cache(maxsize=1)
         def planner_for(schema_id: int | None) -> ScanPlanner:
             request = schemas.request_for(own.request, schema_id)
-            return own if request is own.request else self._planner_type(scan, request, settings, STREAM_CACHE)
+            return (
+                own if request is own.request else planner_type(options.scan, request, options.settings, STREAM_CACHE)
+            )
 
-        return Timeline(own, planner_for, self._branch, self._skipped, earlier)
+        return Timeline(own, planner_for, options.branch, options.skipped, options.carry_overs, earlier)
+
+
+def _filter_hash(row_filter: Filter) -> str:
+    """Return what is equal for one filter, in any order of its terms and under any names of its columns."""
+    if isinstance(row_filter, Predicate):
+        passes = row_filter.null_passes, row_filter.nan_passes
+        text = repr((row_filter.field_id, row_filter.op.name, row_filter.ordered_literals, *passes))
+    else:
+        text = repr((isinstance(row_filter, AllOf), sorted(map(_filter_hash, row_filter.parts))))
+    return sha256(text.encode()).hexdigest()[:16]
 
 
 def _newest(table: Table) -> Table:

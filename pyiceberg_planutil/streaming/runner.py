@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -18,22 +18,25 @@ from pyiceberg.table.snapshots import Operation
 
 from pyiceberg_planutil.arguments import flag, seconds
 from pyiceberg_planutil.errors import CheckpointError, PlanUtilError, argument
+from pyiceberg_planutil.io.catalogs import file_io
 from pyiceberg_planutil.io.directory import Directory, open_directory
 from pyiceberg_planutil.io.threads import Prefetch, Unforgetting
+from pyiceberg_planutil.io.waits import Latch
+from pyiceberg_planutil.progress.batches import StreamBatch
+from pyiceberg_planutil.progress.positions import Range, StreamingOffset, StreamPosition
 from pyiceberg_planutil.scan.plan import ScanPlan
-from pyiceberg_planutil.scan.planner import table_scan
+from pyiceberg_planutil.scan.planner import checked_branch, table_scan
 from pyiceberg_planutil.scan.settings import SplitSettings
-from pyiceberg_planutil.streaming.checkpoint import Checkpoint, Identity, Range, State
+from pyiceberg_planutil.streaming.checkpoint import Checkpoint, FolderCheckpoint, State, check_last_sinks
 from pyiceberg_planutil.streaming.history import Lag
 from pyiceberg_planutil.streaming.offsets import (
     NO_LIMIT,
     ReadLimit,
     Start,
-    StreamingOffset,
-    StreamPosition,
     parse_start,
 )
-from pyiceberg_planutil.streaming.planner import OffsetPlanner, checked_limit
+from pyiceberg_planutil.streaming.planner import OffsetPlanner, StreamOptions, checked_limit
+from pyiceberg_planutil.streaming.table_checkpoint import OpenTableCheckpoint, TableCheckpoint
 from pyiceberg_planutil.streaming.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -48,32 +51,24 @@ _SHORTEST_IDLE_WAIT = 0.1
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class MicroBatch:
-    """The files in [start, end), planned. Until it is committed, a restart gives the same id and range again."""
+@dataclass(frozen=True, kw_only=True)
+class MicroBatch(StreamBatch):
+    """The files in [start, end), planned. Until it is committed, a restart gives its rows again."""
 
-    batch_id: int
-    stream_id: str = field(compare=False, repr=False)
-    """The same for a checkpoint's whole life, and for no other. Without a checkpoint, each `batches()` has its own."""
     start: StreamingOffset
     end: StreamingOffset
-    plan: ScanPlan = field(compare=False, repr=False)
     files: int
     """The files that the plan reads. `rows` and `size_bytes` are theirs, before the filter and deletes."""
     rows: int
     size_bytes: int
     planning_seconds: float = field(compare=False, repr=False)
     behind: Lag = field(compare=False, repr=False)
-    span: Range = field(compare=False, repr=False)
-    """`start` and `end` with their snapshots' sequence numbers, which a sink needs to order them after an expiry."""
-    ancestry: Mapping[int, int] = field(compare=False, repr=False)
-    """The place of each snapshot in the branch's history, by its id, as of planning. The oldest has 0."""
-    _commit: Callable[[int], None] | None = field(compare=False, repr=False)
+    _commit: Callable[[StreamBatch], None] | None = field(compare=False, repr=False)
 
     def commit(self) -> None:
         """Mark the batch as done, once its output is safe. Without a checkpoint this does nothing."""
         if self._commit:
-            self._commit(self.batch_id)
+            self._commit(self)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker may read and write a batch, but the checkpoint stays with the consumer that opened it."""
@@ -83,8 +78,10 @@ class MicroBatch:
         return replace(self)
 
 
-def _refuse_commit(batch_id: int) -> None:
-    raise CheckpointError(f"This is a pickled copy of batch {batch_id}: call commit() on the one that the stream gave")
+def _refuse_commit(batch: StreamBatch) -> None:
+    raise CheckpointError(
+        f"This is a pickled copy of batch {batch.batch_id}: call commit() on the one that the stream gave"
+    )
 
 
 class _Pass(NamedTuple):
@@ -107,7 +104,7 @@ class _Step(NamedTuple):
     """Whether it is the same whenever it is planned, because it reaches the limit or the stream has an end."""
 
 
-class MicroBatchPlanner(OffsetPlanner):
+class MicroBatchPlanner:
     """Plans the rows appended to a table, or all its changes, as a series of `ScanPlan`s.
 
     Args:
@@ -119,6 +116,7 @@ class MicroBatchPlanner(OffsetPlanner):
             "earliest" the appends from the oldest kept snapshot; "latest" those after `table`'s current snapshot;
             a `datetime` those from then on; a `StreamingOffset` those after it.
         changes: Give the rows that each commit inserts and deletes, as `plan_changes` does, and not only appends.
+        carry_overs: With `changes`, keep the rows that one commit both deletes and inserts, as `plan_changes` does.
         follow_schema: Give a batch the columns of its last commit, instead of those that `table` has now.
         skip_deletes: Pass over delete snapshots instead of raising `HistoryError`. Their rows stay in any copy.
         skip_overwrites: Pass over overwrite snapshots, and the rows that they add, instead of raising.
@@ -135,6 +133,7 @@ class MicroBatchPlanner(OffsetPlanner):
         branch: str | None = MAIN_BRANCH,
         start: Start | str = "snapshot",
         changes: bool = False,
+        carry_overs: bool = False,
         follow_schema: bool = False,
         skip_deletes: bool = False,
         skip_overwrites: bool = False,
@@ -149,25 +148,50 @@ class MicroBatchPlanner(OffsetPlanner):
         if flag("skip_overwrites", skip_overwrites):
             skipped.append(Operation.OVERWRITE)
         if changes and skipped:
-            options = argument("skip_deletes") + " and " + argument("skip_overwrites")
-            raise ValueError("A stream of changes skips nothing: leave out " + options)
+            names = argument("skip_deletes") + " and " + argument("skip_overwrites")
+            raise ValueError("A stream of changes skips nothing: leave out " + names)
+        if (carry_overs := flag("carry_overs", carry_overs)) and not changes:
+            raise ValueError("Only a stream of changes has carry-overs: pass changes=True too")
         self._prefetch = flag("prefetch", prefetch)
-        super().__init__(table, scan, branch, parse_start(start), skipped, changes, follow_schema, settings)
-        self._identity = Identity(str(table.metadata.table_uuid), self._branch, changes)
+        self._start = parse_start(start)
+        self._closed = Latch()
         self._prefetches: WeakSet[Prefetch[_Step]] = WeakSet()
+        options = StreamOptions(
+            scan=scan,
+            branch=checked_branch(table, branch),
+            start=self._start,
+            skipped=skipped,
+            changes=changes,
+            carry_overs=carry_overs,
+            follow_schema=follow_schema,
+            settings=settings,
+        )
+        self._offsets = OffsetPlanner(table, options, self._closed)
+
+    def initial_offset(self) -> StreamingOffset:
+        """Return the offset that `start` stands for. It is settled at the first call."""
+        return self._offsets.initial_position(refresh=True).offset
+
+    def latest_offset(self, start: StreamingOffset, limit: ReadLimit = NO_LIMIT) -> StreamingOffset | None:
+        """Refresh the table and return where the batch from `start` ends, or None if there is nothing new."""
+        return self._offsets.latest_offset(start, limit)
+
+    def plan(self, start: StreamingOffset, end: StreamingOffset) -> ScanPlan:
+        """Plan the files in [start, end). The same range always gives the same plan."""
+        return self._offsets.plan(start, end)
 
     def batches(
         self,
         limit: ReadLimit = NO_LIMIT,
         every: float | timedelta | str | None = None,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: str | os.PathLike[str] | TableCheckpoint | None = None,
     ) -> Generator[MicroBatch, None, None]:
         """Yield micro-batches.
 
         Args:
             limit: The most that one batch takes.
             every: The time from one batch's start to the next's, such as 5 or "5s". With None, stop at what is there.
-            checkpoint: A directory or an object-store URI in which to keep progress. It wins over `start`.
+            checkpoint: Where to keep progress: a `TableCheckpoint`, a folder or a folder's URI. It wins over `start`.
         """
         limit = checked_limit(limit)
         interval = None if every is None else seconds("every", every)
@@ -179,7 +203,7 @@ class MicroBatchPlanner(OffsetPlanner):
             if self._closed.is_set:  # closing cuts retries short
                 return _no_batches()
             raise
-        run = _Pass(limit, interval, self._timeline.head, store, state.stream_id)
+        run = _Pass(limit, interval, self._offsets.head, store, state.stream_id)
         return Unforgetting(self._triggered(run, state))
 
     def close(self) -> None:
@@ -194,28 +218,33 @@ class MicroBatchPlanner(OffsetPlanner):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open(self, checkpoint: str | os.PathLike[str] | None) -> tuple[State, Checkpoint | None]:
+    def _open(self, checkpoint: str | os.PathLike[str] | TableCheckpoint | None) -> tuple[State, Checkpoint | None]:
         """Refresh the table, and return the state from which to start and where to record progress."""
-        io = self._ask(lambda timeline: timeline.table.io, refresh=True)
+        self._offsets.refresh()
         if checkpoint is None:
             return self._new_state(), None
-        resumed = self._resume(open_directory(checkpoint, io, self._closed))
-        self._ask(lambda _: None, refresh=True)  # its last consumer may have seen a newer table
-        return resumed
+        opened: tuple[State, Checkpoint | None]
+        if isinstance(checkpoint, TableCheckpoint):
+            in_table = OpenTableCheckpoint(checkpoint, self._offsets.source, self._start, self._new_state)
+            opened = in_table.state, in_table
+        else:
+            opened = self._resume(open_directory(checkpoint, file_io(self._offsets.table), self._closed))
+        self._offsets.refresh()  # its last consumer may have seen a newer table
+        return opened
 
     def _new_state(self) -> State:
-        table_uuid, branch, changes = self._identity
-        return State(table_uuid, branch, self._initial_position(refresh=False), changes=changes)
+        table_uuid, branch, changes, _ = self._offsets.source
+        return State(table_uuid, branch, self._offsets.initial_position(refresh=False), changes=changes)
 
     def _resume(self, directory: Directory) -> tuple[State, Checkpoint | None]:
         """Return the state from which to go on, and where to record progress."""
-        checkpoint = Checkpoint(directory, self._identity, initial=self._new_state)
+        checkpoint = FolderCheckpoint(directory, self._offsets.source, self._offsets.table, self._new_state)
         return checkpoint.state, checkpoint
 
     def _triggered(self, run: _Pass, state: State) -> Generator[MicroBatch, None, None]:
         """Take a step at each trigger: at a fixed interval from start to start, or at once if that is past."""
         interval, pid = run.every or 0, os.getpid()
-        due, shortest_wait = monotonic(), 0.0
+        due, shortest_wait, is_first = monotonic(), 0.0, True
         with closing(self._steps(run, state)) as steps:
             while not self._closed.wait(max(due - monotonic(), shortest_wait)):
                 if self._prefetch and pid != os.getpid():
@@ -227,26 +256,37 @@ class MicroBatchPlanner(OffsetPlanner):
                     step = next(steps, None)
                     if step is None or self._closed.is_set:
                         return
-                    _record(step, run.checkpoint)
+                    batch = self._recorded(step, run.checkpoint, is_first)
                 except Exception:
                     if self._closed.is_set:  # closing cuts retries short
                         return
                     raise
-                is_idle = step.batch is None and run.every is not None
+                is_idle, is_first = batch is None and run.every is not None, False
                 shortest_wait = _SHORTEST_IDLE_WAIT - interval if is_idle else 0
-                if step.batch:
-                    _log(step.batch)
-                    yield step.batch
+                if batch:
+                    _log(batch)
+                    yield batch
+
+    def _recorded(self, step: _Step, checkpoint: Checkpoint | None, is_first: bool) -> MicroBatch | None:
+        """Tell the checkpoint of a step, and return the batch to hand out."""
+        if checkpoint is None:
+            return step.batch
+        if step.batch:
+            return checkpoint.begin(step.batch)
+        checkpoint.skip_to(step.range.end)
+        if is_first:  # No sink will be called, and so none can tell that it has lost rows.
+            check_last_sinks(checkpoint.state, self._offsets.table)
+        return None
 
     def _steps(self, run: _Pass, state: State) -> Generator[_Step, None, None]:
         """Yield the uncommitted batches again, and then new ones."""
         position, batch_id = state.committed, state.next_batch_id
         for pending in state.pending:
-            batch = self._ask(partial(_batch, run, batch_id, pending, perf_counter()), refresh=False)
+            batch = self._offsets.ask(partial(self._batch, run, batch_id, pending, perf_counter()), refresh=False)
             yield _Step(pending, batch, is_settled=True)
             position, batch_id = pending.end, batch_id + 1
         while True:
-            refresh = self._is_refresh_due(eagerly=run.every is not None)
+            refresh = self._offsets.is_refresh_due(eagerly=run.every is not None)
             first = self._step(run, batch_id, position, refresh)
             if not first.is_settled and not refresh:  # it must take in all that has arrived
                 first = self._step(run, batch_id, position, refresh=True)
@@ -264,7 +304,7 @@ class MicroBatchPlanner(OffsetPlanner):
 
         def backlog(step: _Step) -> Iterator[_Step]:
             while step.batch and not self._closed.is_set:
-                refresh = self._is_refresh_due(eagerly=run.every is not None)
+                refresh = self._offsets.is_refresh_due(eagerly=run.every is not None)
                 step = self._step(run, step.batch.batch_id + 1, step.range.end, refresh)
                 if not step.is_settled:
                     return  # planning it early has still put most of its manifests at hand
@@ -285,21 +325,36 @@ class MicroBatchPlanner(OffsetPlanner):
             until = run.until if run.every is None else timeline.head
             end, is_full = timeline.next_end(start, run.limit, until)
             planned = Range(start, end or timeline.caught_up(start, until))
-            batch = _batch(run, batch_id, planned, started, timeline) if end else None
+            batch = self._batch(run, batch_id, planned, started, timeline) if end else None
             return _Step(planned, batch, is_full or run.every is None)
 
-        return self._ask(step, refresh)
+        return self._offsets.ask(step, refresh)
+
+    def _batch(self, run: _Pass, batch_id: int, planned: Range, started: float, timeline: Timeline) -> MicroBatch:
+        start, end = planned.start.offset, planned.end.offset
+        plan = timeline.plan(planned.start, end, started)
+        files = plan.tasks.files
+        return MicroBatch(
+            stream_id=run.stream_id,
+            batch_id=batch_id,
+            start=start,
+            end=end,
+            plan=plan,
+            files=len(files),
+            rows=int(files.rows.sum()),
+            size_bytes=int(files.sizes.sum()),
+            behind=timeline.lag(planned.end),
+            planning_seconds=perf_counter() - started,
+            _commit=run.checkpoint.commit if run.checkpoint else None,
+            span=planned,
+            ancestry=timeline.history.indexes,
+            source=self._offsets.source,
+            started_at_latest=self._start == "latest",
+        )
 
 
 def _no_batches() -> Generator[MicroBatch, None, None]:
     yield from ()
-
-
-def _record(step: _Step, checkpoint: Checkpoint | None) -> None:
-    if checkpoint and step.batch:
-        checkpoint.begin(step.batch.batch_id, step.range)
-    elif checkpoint:
-        checkpoint.skip_to(step.range.end)
 
 
 def _log(batch: MicroBatch) -> None:
@@ -318,24 +373,3 @@ def _log(batch: MicroBatch) -> None:
     }
     message = "Batch %d has %d files and %d rows, and is %d files behind"
     logger.info(message, batch.batch_id, batch.files, batch.rows, batch.behind.files, extra=figures)
-
-
-def _batch(run: _Pass, batch_id: int, planned: Range, started: float, timeline: Timeline) -> MicroBatch:
-    start, end = planned.start.offset, planned.end.offset
-    plan = timeline.plan(planned.start, end, started)
-    files = plan.tasks.files
-    return MicroBatch(
-        batch_id,
-        run.stream_id,
-        start,
-        end,
-        plan,
-        files=len(files),
-        rows=int(files.rows.sum()),
-        size_bytes=int(files.sizes.sum()),
-        behind=timeline.lag(planned.end),
-        planning_seconds=perf_counter() - started,
-        _commit=run.checkpoint.commit if run.checkpoint else None,
-        span=planned,
-        ancestry=timeline.history.indexes,
-    )

@@ -20,19 +20,12 @@ from pyiceberg_planutil.manifests.appends import WrittenManifests
 from pyiceberg_planutil.manifests.finding import ManifestRange
 from pyiceberg_planutil.manifests.lists import Manifest, read_manifest_list
 from pyiceberg_planutil.manifests.snapshots import operation, parent_manifests
+from pyiceberg_planutil.progress.positions import NOTHING_YET, StreamingOffset, StreamPosition
 from pyiceberg_planutil.scan.plan import ScanPlan
 from pyiceberg_planutil.scan.planner import ScanPlanner
 from pyiceberg_planutil.streaming.history import History, Lag, blocked_error
 from pyiceberg_planutil.streaming.numbering import Numbering, Run, WholeCommit, take
-from pyiceberg_planutil.streaming.offsets import (
-    NO_LIMIT,
-    NOTHING_YET,
-    ReadLimit,
-    Start,
-    StreamingOffset,
-    StreamPosition,
-    not_before_ms,
-)
+from pyiceberg_planutil.streaming.offsets import NO_LIMIT, ReadLimit, Start, not_before_ms
 
 _SNAPSHOTS_DECODED_TOGETHER = 32
 
@@ -51,6 +44,7 @@ class Timeline:
         planner_for: Callable[[int | None], ScanPlanner],
         branch: str,
         skipped: Container[Operation],
+        carry_overs: bool,
         earlier: "Timeline | None",
     ) -> None:
         """`planner_for` gives the planner of a batch, from the schema id of its last commit.
@@ -59,6 +53,7 @@ class Timeline:
         """
         self.planner = planner
         self._planner_for = planner_for
+        self._carry_overs = carry_overs
         self._changes = isinstance(planner, ChangePlanner)
         self.table = table = planner.table
         ref = table.metadata.refs.get(branch)
@@ -157,7 +152,7 @@ class Timeline:
         deletes = self._manifests(indexes[0]).deletes if is_initial_load else ()
         planner = self._planner_for(self.history.line[indexes[-1]].schema_id if indexes else None)
         if self._changes:
-            return plan_commits(planner, commits, deletes, end.snapshot_id, started)
+            return plan_commits(planner, commits, deletes, end.snapshot_id, started, self._carry_overs)
         return planner.plan_manifests(ranges, deletes, end.snapshot_id, started)
 
     def lag(self, position: StreamPosition) -> Lag:

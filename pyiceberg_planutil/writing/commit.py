@@ -16,7 +16,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
 
 from pyiceberg_planutil.errors import CommitConflictError, CommitStateUnknownError
-from pyiceberg_planutil.io.catalogs import committed_version, file_io, name_of, reloaded, send_commit
+from pyiceberg_planutil.io.catalogs import confirmed, file_io, name_of, send_commit
 from pyiceberg_planutil.io.faults import describe, masked
 from pyiceberg_planutil.io.waits import pause
 from pyiceberg_planutil.manifests.table import TableView
@@ -27,7 +27,7 @@ from pyiceberg_planutil.writing.delete_files import VectorMover
 from pyiceberg_planutil.writing.head import Head
 from pyiceberg_planutil.writing.manifest_lists import ListRow, manifest_list, with_row_ids
 from pyiceberg_planutil.writing.manifests import SnapshotManifests
-from pyiceberg_planutil.writing.operation import ChangesOn, FileChanges
+from pyiceberg_planutil.writing.operation import ChangesOn, FileChanges, SchemaChange
 from pyiceberg_planutil.writing.output import NewFiles
 from pyiceberg_planutil.writing.retention import branch_is, move_branch, restore_retention
 from pyiceberg_planutil.writing.retrying import Retries
@@ -36,6 +36,7 @@ from pyiceberg_planutil.writing.summary import summary_of
 logger = logging.getLogger(__name__)
 
 _SLOW_PREPARATION = 0.25  # seconds, after which a busy branch has probably moved
+_USE_ADDED_SCHEMA = update.SetCurrentSchemaUpdate.model_validate({"schema-id": -1})
 
 
 class _FailedAttemptError(Exception):
@@ -135,6 +136,9 @@ class Commit:
             require_writable(self._table)
             if (changes := changes_on(head)) is None:
                 return None
+            if isinstance(changes, SchemaChange):
+                self._change_schema(head, changes)
+                continue
             changes = self._vectors.completed(head, changes)
             rows = self._manifests.rows(head, changes)
             # Most of that work is kept, so a second look at the branch is quick, and spares a doomed request.
@@ -143,10 +147,9 @@ class Commit:
             is_second_look = True
 
     def _load(self) -> Head:
-        table, loaded = self._table, reloaded(self._table, self.io)
+        table, loaded = self._table, confirmed(self._table, self.io)
         table.config = loaded.config
-        version = committed_version(loaded) if _is_older(loaded, table) else loaded
-        table.metadata, table.metadata_location = version.metadata, version.metadata_location
+        table.metadata, table.metadata_location = loaded.metadata, loaded.metadata_location
         metadata = table.metadata
         self._head = Head(TableView(metadata, metadata.schema(), self.io), self._branch, self._head)
         return self._head
@@ -177,6 +180,13 @@ class Commit:
             self.sent -= set(self.files.paths) - named
         restore_retention(table, self.io, self._branch, head.ref, loaded_from)
         return snapshot
+
+    def _change_schema(self, head: Head, change: SchemaChange) -> None:
+        """The next load shows whether this has landed, so an unknown outcome leaves the snapshot in no doubt."""
+        try:
+            send_commit(self._table, _schema_updates(head, change), _requirements(head, self._branch))
+        except Exception as error:
+            raise _FailedAttemptError(meaning_of(error), masked(error, self.io.secrets)) from None
 
     def _write_snapshot(self, head: Head, changes: FileChanges, rows: list[ListRow]) -> Snapshot:
         metadata = head.table.metadata
@@ -227,6 +237,13 @@ def _updates(head: Head, branch: str, snapshot: Snapshot, changes: FileChanges) 
     return (*updates, update.SetPropertiesUpdate(updates=dict(changes.properties))) if changes.properties else updates
 
 
+def _schema_updates(head: Head, change: SchemaChange) -> tuple[Any, ...]:
+    """The properties that change with a schema are those of the name mapping."""
+    properties = dict(change.metadata.properties.items() - head.table.metadata.properties.items())
+    updates = update.AddSchemaUpdate(schema=change.metadata.schema()), _USE_ADDED_SCHEMA
+    return (*updates, update.SetPropertiesUpdate(updates=properties)) if properties else updates
+
+
 def _requirements(head: Head, branch: str) -> tuple[Any, ...]:
     metadata = head.table.metadata
     return (
@@ -240,11 +257,6 @@ def _has_landed_as(metadata: TableMetadata, snapshot: Snapshot) -> bool:
     """A catalog may answer that it has the snapshot's id, when it has an earlier attempt."""
     stored = metadata.snapshot_by_id(snapshot.snapshot_id)
     return stored is not None and stored.manifest_list == snapshot.manifest_list
-
-
-def _is_older(loaded: Table, known: Table) -> bool:
-    """Tell whether a load goes back in time. Either it is stale, or the table was restored."""
-    return any(entry.metadata_file == loaded.metadata_location for entry in known.metadata.metadata_log)
 
 
 def _latest_time(metadata: TableMetadata) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from pyiceberg.manifest import DataFile
+from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation
 
 from pyiceberg_planutil.writing.head import Head
@@ -25,7 +26,15 @@ class FileChanges:
     """Table properties to set in the same commit."""
 
 
-ChangesOn: TypeAlias = Callable[[Head], FileChanges | None]
+@dataclass(frozen=True)
+class SchemaChange:
+    """A schema that the table must get first, in a commit of its own. The operation is then asked again."""
+
+    metadata: TableMetadata
+    """The table's metadata with that schema."""
+
+
+ChangesOn: TypeAlias = Callable[[Head], FileChanges | SchemaChange | None]
 """An operation. For a branch's head it gives its changes, or None if none are needed, or raises a conflict.
 
 It is asked again for each attempt, so it should keep what it has worked out.

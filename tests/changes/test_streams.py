@@ -146,3 +146,18 @@ def test_dropping_a_column_that_is_read_stops_the_stream(writer, tmp_path, optio
             next(planner.batches(checkpoint=tmp_path / "progress"))
     [batch] = MicroBatchPlanner(writer.table, changes=True).batches(checkpoint=tmp_path / "progress")
     assert listed(net_changes(batch.plan.to_arrow())) == ["0+1"]
+
+
+def test_carry_overs_are_kept_on_request(writer):
+    writer.append(old := writer.data_file({"id": [1, 2]}))
+    planners = [
+        MicroBatchPlanner(writer.table, changes=True, start="latest", carry_overs=keep) for keep in (False, True)
+    ]
+    writer.commit("overwrite", [writer.data_file({"id": [2]})], [old])
+    found = [next(planner.batches()).plan.to_arrow().select(["id", "_change_type"]) for planner in planners]
+    assert [sorted(tuple(row.values()) for row in rows.to_pylist()) for rows in found] == [
+        [(1, "DELETE")],
+        [(1, "DELETE"), (2, "DELETE"), (2, "INSERT")],
+    ]
+    with pytest.raises(ValueError, match="changes=True"):
+        MicroBatchPlanner(writer.table, carry_overs=True)

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 from pyiceberg.types import DoubleType, IntegerType, ListType, MapType, NestedField, StringType, StructType
 
-from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, plan_scan
+from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, TableCheckpoint, plan_scan
 from pyiceberg_planutil.cli import demo, demo_table, main, tail
 from pyiceberg_planutil.cli.json_lines import json_lines
 from testbed.tables import schema_of
@@ -238,6 +238,17 @@ def test_the_status_of_a_stream_whose_branch_is_gone(planutil, where, events):
     result = planutil("status", *where, "--checkpoint", "progress", "--json")
     assert json.loads(result.out)["next_batch_id"] == 1
     assert "the branch 'audit', which the table no longer has" in result.error
+
+
+def test_the_status_of_a_checkpoint_in_a_table(planutil, where, events, create):
+    sink = create(events.table.schema(), name="sink").table
+    drain(MicroBatchPlanner(events.table).batches(checkpoint=TableCheckpoint(sink, "copy")))
+    events.append({"id": [5], "kind": ["a"]})
+    [status] = planutil("status", *where, "--sink", "db.sink", "--checkpoint", "copy", "--json").objects
+    assert (status["stream_id"], status["next_batch_id"], status["behind"]["files"]) == ("copy", 1, 1)
+    assert (
+        "no checkpoint named 'other'" in planutil("status", *where, "--sink", "db.sink", "--checkpoint", "other").error
+    )
 
 
 def test_the_status_of_another_tables_checkpoint(planutil, where, writer):

@@ -1,19 +1,20 @@
 """The sinks and compaction as steps of the state machine, under a catalog that lies while another writer works."""
 
 from contextlib import suppress
+from itertools import count
 
 import pyarrow as pa
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, rule
 
-from pyiceberg_planutil import FileWriter, PlanUtilError, append_once, merge_once
+from pyiceberg_planutil import FileWriter, PlanUtilError, SourceBatch, append_once, merge_once
 from pyiceberg_planutil.compaction import plan_compaction
 from testbed.lying import COMMIT_LIES, LOAD_LIES, LyingCatalog
 from tests.evolving import test_compacted_table as compacted
 from tests.evolving.model import as_arrow
 from tests.evolving.test_evolving_table import ID, RANDOM
-from tests.support.writing import NO_WAIT, named_files, some_batches
+from tests.support.writing import NO_WAIT, named_files
 
 MOST_CALLS = 20
 
@@ -23,7 +24,7 @@ class WrittenTable(compacted.CompactedTable):
     def create(self, rng, version):
         super().create(rng, version)
         self.note_commit()
-        self.batches = some_batches(self.catalog, 200)
+        self.batches = (SourceBatch("made-up", number) for number in count())
         properties = {
             "commit.retry.num-retries": rng.choice("014"),
             "commit.manifest.min-count-to-merge": rng.choice(["2", "100"]),

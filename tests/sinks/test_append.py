@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from pyiceberg.exceptions import CommitFailedException, CommitStateUnknownException
 
-from pyiceberg_planutil import CheckpointError, MicroBatchPlanner, ReadLimit, append_once
+from pyiceberg_planutil import CheckpointError, MicroBatchPlanner, ReadLimit, TableCheckpoint, append_once
 from pyiceberg_planutil.compaction import plan_compaction
 from testbed.tables import schema_of, sqlite_catalog
 from tests.support.streaming import append, compact, expire
@@ -108,7 +108,7 @@ def test_a_commit_whose_outcome_is_unknown(sink, batches, catalog, monkeypatch, 
 
 def test_a_batch_with_no_rows_is_recorded_too(sink, batches):
     assert append_once(sink.table, batches[0], batches[0].plan.schema.empty_table())
-    assert not write(sink.table, batches[0])
+    assert not append_once(sink.table, batches[0], batches[0].plan.schema.empty_table())
 
 
 def test_bad_arguments(sink, batches):
@@ -242,7 +242,7 @@ def test_a_stream_of_changes_that_is_restored_within_its_first_load(source, crea
     assert held(log) == [1, 1, 2, 2, 3, 3]
 
 
-def copy_until_killed(folder, calls):
+def copy_until_killed(folder, calls, in_table):
     """Die just before or after one of the calls that write the checkpoint, the sink's metadata or its catalog."""
     catalog, countdown = sqlite_catalog(folder), count(calls, -1)
 
@@ -262,21 +262,23 @@ def copy_until_killed(folder, calls):
     os.fsync, catalog.commit_table, catalog._write_metadata = map(
         fatal, (os.fsync, catalog.commit_table, catalog._write_metadata)
     )
-    for batch in MicroBatchPlanner(catalog.load_table("db.source")).batches(ONE_FILE, checkpoint=folder / "progress"):
+    checkpoint = TableCheckpoint(catalog.load_table("db.sink"), "copy") if in_table else folder / "progress"
+    for batch in MicroBatchPlanner(catalog.load_table("db.source")).batches(ONE_FILE, checkpoint=checkpoint):
         write(catalog.load_table("db.sink"), batch)
         batch.commit()
 
 
-def test_a_consumer_killed_at_many_points_writes_each_row_once(source, sink, tmp_path):
+@pytest.mark.parametrize(("in_table", "points"), [(False, range(7, 22)), (True, range(8))], ids=["folder", "table"])
+def test_a_consumer_killed_at_many_points_writes_each_row_once(source, sink, tmp_path, in_table, points):
     context, exits = multiprocessing.get_context("forkserver"), []
     context.set_forkserver_preload([__name__])
     append(source, *range(4, 12))
-    for calls in [*range(7, 22), -1]:
-        consumer = context.Process(target=copy_until_killed, args=(tmp_path, calls))
+    for calls in [*points, -1]:
+        consumer = context.Process(target=copy_until_killed, args=(tmp_path, calls, in_table))
         consumer.start()
         consumer.join()
         exits.append(consumer.exitcode)
-    assert exits == [-signal.SIGKILL] * 15 + [0]
+    assert exits == [-signal.SIGKILL] * len(points) + [0]
     assert held(sink) == list(range(1, 12))
 
 

@@ -10,7 +10,7 @@ import pytest
 from pyiceberg.schema import Schema
 from pyiceberg.types import ListType, LongType, NestedField, StructType
 
-from pyiceberg_planutil import MicroBatchPlanner, UnsupportedError, merge_once, pair_updates, plan_changes
+from pyiceberg_planutil import MicroBatchPlanner, SourceBatch, UnsupportedError, merge_once, pair_updates, plan_changes
 from pyiceberg_planutil.compaction import plan_compaction
 from testbed.tables import schema_of
 from tests.support.compaction import data_files, delete_files, fill, local, stored_files
@@ -146,7 +146,7 @@ def test_identifier_fields_and_rows_that_move_between_partitions(create, made_up
 KEYS = {
     "boolean": [True, False],
     "int": [-1, 1],
-    "double": [NAN, -0.0, 0.0],
+    "double": [NAN, -1.0, 0.0],
     "decimal(20, 2)": [Decimal("-1.10"), Decimal("1.10")],
     "date": [date(1969, 12, 31), date(2024, 1, 1)],
     "time": [time(1), time(2)],
@@ -172,6 +172,55 @@ def test_a_key_in_a_struct_and_old_rows_that_repeat_a_key(create, made_up):
     writer.append({"order": [{"id": 1}, {"id": 1}, None], "n": [1, 2, 3]}, {"order": [{"id": 1}], "n": [4]})
     merge_once(writer.table, next(made_up), upserts(order=[{"id": 1}], n=[5]), "order.id")
     assert read(writer.table, "n") == [(3,), (5,)]
+
+
+def test_the_two_zeros_are_one_key(create, made_up):
+    table = create(schema_of(x="float", n="long")).table
+    for n, zero in enumerate([0.0, -0.0, 0.0]):
+        merge_once(table, next(made_up), upserts(x=[zero], n=[n]), "x")
+        assert repr(read(table)) == repr([(zero, n)])
+
+
+def test_what_the_rows_lack_keeps_its_old_value(create, made_up, version):
+    home = StructType(NestedField(7, "city", "string"), NestedField(8, "zip", "int"))
+    schema = schema_of(id="long", n="long", home=home, tags=ListType(9, LongType(), False), v="string")
+    writer = create(schema, version=version)
+    writer.table.update_schema().set_default_value("v", "default").commit()
+    homes = [{"city": "a", "zip": 1}, None, {"city": "c", "zip": 3}]
+    writer.append({"id": [1, 2, 3], "n": [0] * 3, "home": homes, "tags": [[1], None, []], "v": ["x", None, "z"]})
+
+    rows = upserts(id=[4, 3, 2, 1], n=[4, 3, 2, 1], home=[{"zip": 40}, None, {"zip": 20}, {"zip": 10}])
+    merge_once(table := served(writer), next(made_up), pa.Table.from_batches(rows.to_batches(3)), "id")
+
+    assert read(table) == [
+        (1, 1, {"city": "a", "zip": 10}, [1], "x"),
+        (2, 2, {"city": None, "zip": 20}, None, None),
+        (3, 3, None, [], "z"),
+        (4, 4, {"city": None, "zip": 40}, None, "default"),
+    ]
+
+
+def test_only_a_new_key_needs_the_required_columns(create, made_up):
+    writer = create(Schema(*schema_of(id="long", n="long").fields, NestedField(3, "v", "string", required=True)))
+    writer.append({"id": [1], "n": [0], "v": ["a"]})
+    assert merge_once(writer.table, next(made_up), upserts(id=[1], n=[1]), "id")
+    with pytest.raises(ValueError, match="requires the column v"):
+        merge_once(writer.table, next(made_up), upserts(id=[2], n=[1]), "id")
+    assert read(writer.table) == [(1, 1, "a")]
+
+
+def test_a_rival_changes_the_schema_and_the_values_that_are_kept(create, made_up, version):
+    writer = create(schema_of(id="int", n="long", v="string"), version=version, properties=NO_WAIT)
+    writer.append({"id": [1], "n": [0], "v": ["old"]})
+
+    def rival():
+        writer.table.update_schema().update_column("id", LongType()).rename_column("n", "m").commit()
+        writer.table.update_schema().add_column("n", LongType()).commit()
+        rows = upserts(id=[1, 2**40], m=[0, 0], v=["rival"] * 2, n=[7, 8])
+        merge_once(served(writer), SourceBatch("rival", 0), rows, "id")
+
+    assert merge_once(table := served(writer, meanwhile=at_call(2, rival)), next(made_up), upserts(id=[1], n=[5]), "id")
+    assert read(table) == [(1, 5, "rival", 7), (2**40, 0, "rival", 8)]
 
 
 RIVALS = {

@@ -1,16 +1,18 @@
 import json
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from uuid import UUID
 
 import pytest
 
 from pyiceberg_planutil import CheckpointError, HistoryError, MicroBatchPlanner, ReadLimit
-from pyiceberg_planutil.io.directory import Directory
+from pyiceberg_planutil.io.directory import open_directory
 from pyiceberg_planutil.streaming import checkpoint as checkpoints
 from testbed.s3 import WAREHOUSE, s3_properties, s3_server
 from testbed.tables import TableWriter, schema_of, sqlite_catalog
 from tests.support.streaming import append, compact, drain, expire, ids
+from tests.support.writing import at_call
 
 ONE_FILE = ReadLimit(max_files=1)
 
@@ -94,40 +96,85 @@ def test_the_first_consumer_stops_when_a_second_opens(writer, resume):
     assert drain(resume()) == [[1], [2]]
 
 
-@pytest.mark.parametrize("step", range(8))
-def test_a_commit_that_races_a_takeover_is_either_seen_or_refused(writer, resume, monkeypatch, step):
-    append(writer, 1, 2)
-    batch, countdown, committed = next(resume()), iter(range(step, -1, -1)), []
+def before_calls(monkeypatch, action):
+    """Have `action` run before each call to a folder on disk, with that call's name and arguments."""
 
-    def interleaved(operation):
-        def run(*arguments):
-            if next(countdown, None) == 0:
-                with suppress(CheckpointError):
-                    committed.append(batch.commit())
-            return operation(*arguments)
+    def hooked(operation):
+        def run(directory, *arguments):
+            action(operation.__name__, *arguments)
+            return operation(directory, *arguments)
 
         return run
 
+    on_disk = type(open_directory("any", None, None))
     for name in ("names", "read", "write", "delete"):
-        monkeypatch.setattr(Directory, name, interleaved(getattr(Directory, name)))
+        monkeypatch.setattr(on_disk, name, hooked(getattr(on_disk, name)))
+
+
+@pytest.mark.parametrize("step", range(8))
+def test_a_commit_that_races_a_takeover_is_either_seen_or_refused(writer, resume, monkeypatch, step):
+    append(writer, 1, 2)
+    batch, committed = next(resume()), []
+
+    def commit():
+        with suppress(CheckpointError):
+            committed.append(batch.commit())
+
+    at_step = at_call(step + 1, commit)
+    before_calls(monkeypatch, lambda *_: at_step())
     assert drain(resume()) in ([[[2]]] if committed else [[[2]], [[1], [2]]])
+    assert bool(committed) == (step <= 2), "The third call writes the claim"
+
+
+@pytest.mark.parametrize("step", range(4))
+def test_a_takeover_that_races_a_commit_sees_it_or_refuses_it(writer, resume, monkeypatch, step):
+    append(writer, 1, 2)
+    batch, second, committed = next(resume()), [], []
+    at_step = at_call(step % 3 + 1, lambda: second.append(resume()))
+    before_calls(monkeypatch, lambda *_: at_step())
+    with suppress(CheckpointError):
+        committed.append(batch.commit())
+    assert drain(second[0] if step < 3 else resume()) in ([[[2]]] if committed else [[[2]], [[1], [2]]])
+    assert bool(committed) == (step == 2), "The second call looks for a newer consumer"
 
 
 def test_a_consumer_sees_what_its_predecessor_committed_during_the_takeover(writer, resume, monkeypatch):
     append(writer, 1)
     drain(resume())
-    names = Directory.names
 
-    def after_more_progress(directory):
-        monkeypatch.undo()
+    def make_progress():
         append(writer, 2)
-        drain(resume())
-        return names(directory)
+        assert drain(resume()) == [[2]]
 
-    monkeypatch.setattr(Directory, "names", after_more_progress)
+    at_first = at_call(1, make_progress)
+    before_calls(monkeypatch, lambda *_: at_first())
     assert drain(resume()) == []
     append(writer, 3)
     assert drain(resume()) == [[3]]
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 50])
+@pytest.mark.parametrize("save", range(1, 6))
+def test_a_save_that_is_cut_short_leaves_the_state_before_it(writer, resume, folder, monkeypatch, save, kept_bytes):
+    """The saves are those of the opening, and of the beginning and the commit of two batches."""
+    append(writer, 1, 2)
+    saves, delivered = count(1), []
+
+    def cut(operation, name="", data=b""):
+        if operation == "write" and name.endswith(".json") and next(saves) == save:
+            (folder / name).write_bytes(data[:kept_bytes])
+            raise CheckpointError("The store is down")
+
+    def consume():
+        for batch in resume():
+            batch.commit()
+            delivered.extend(ids(batch.plan))
+
+    before_calls(monkeypatch, cut)
+    with pytest.raises(CheckpointError, match="The store is down"):
+        consume()
+    consume()
+    assert (delivered, len(list(folder.iterdir()))) == ([1, 2], 2)
 
 
 @pytest.mark.parametrize("location", [Path("s3://lake/checkpoint"), "s3://lake/checkpoint#1", "file://elsewhere/a"])

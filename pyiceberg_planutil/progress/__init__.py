@@ -1,0 +1,1 @@
+"""How far a stream has got: its offsets, and a sink's record of its batches. Streams and sinks share this data."""

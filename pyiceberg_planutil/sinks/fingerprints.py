@@ -1,0 +1,154 @@
+"""Telling a batch that comes again from a second call that brings more of its rows.
+
+A snapshot's summary has a fingerprint of the rows that were given for its batch. It does not depend on their order,
+since engines change that from run to run.
+"""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyiceberg.conversions import from_bytes
+from pyiceberg.manifest import DataFile
+from pyiceberg.schema import Schema, index_name_by_id
+from pyiceberg.types import PrimitiveType
+
+from pyiceberg_planutil.expressions.values import TIMESTAMP_TYPES
+from pyiceberg_planutil.io.casts import offsets_and_elements, storage
+from pyiceberg_planutil.progress.batches import SourceBatch, StreamBatch
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_WORD = 8
+_FIRST_BYTES = np.array([2 ** (8 * count) - 1 for count in range(_WORD + 1)], np.uint64)
+
+
+class Fingerprint(NamedTuple):
+    subject: str
+    """Equal for the same range of the source and the same schema. Only then can two fingerprints be compared."""
+    rows: int
+    made_of: str
+    all_columns: str
+    lasting_columns: str
+    """Without the columns that a repeat may fill differently, such as the time of loading."""
+
+    def __str__(self) -> str:
+        return ":".join(map(str, self))
+
+    @classmethod
+    def parse(cls, text: str) -> "Fingerprint":
+        subject, rows, made_of, all_columns, lasting_columns = text.split(":")
+        return cls(subject, int(rows), made_of, all_columns, lasting_columns)
+
+    def differs_from(self, other: "Fingerprint", in_any_column: bool) -> bool:
+        if self.subject != other.subject:
+            return False
+        if self.rows != other.rows or self.made_of != other.made_of:
+            return self.rows != other.rows
+        return self.lasting_columns != other.lasting_columns or (in_any_column and self != other)
+
+
+class Tally:
+    """Adds up hashes of the values of each column."""
+
+    def __init__(self, batch: SourceBatch, schema: Schema) -> None:
+        self._batch = batch
+        self._schema = schema
+        self._rows = 0
+        self._sums = Counter[str]()
+
+    def add(self, rows: pa.RecordBatch) -> None:
+        self._rows += len(rows)
+        for name, column in zip(rows.schema.names, rows.columns, strict=True):
+            for number, leaf in enumerate(_leaves(column), 1):
+                self._sums[name] += number * _sum_of_hashes(leaf)
+
+    def of_values(self) -> Fingerprint:
+        return self._fingerprint("values")
+
+    def of_files(self, files: Sequence[DataFile]) -> Fingerprint:
+        """Take each column's least value from the files' bounds, so that none is read."""
+        self._rows = sum(file.record_count for file in files)
+        for field_id, name in index_name_by_id(self._schema).items():
+            kind = self._schema.find_type(field_id)
+            bounds = [bound for file in files if (bound := (file.lower_bounds or {}).get(field_id)) is not None]
+            if bounds and isinstance(kind, PrimitiveType):
+                least = min(from_bytes(kind, bound) for bound in bounds)
+                self._sums[name] = zlib.crc32(repr(least).encode())
+        return self._fingerprint("files")
+
+    def _fingerprint(self, made_of: str) -> Fingerprint:
+        names = [name for name, total in self._sums.items() if total]
+        lasting = list(filter(self._lasts, names)) or names
+        subject = subject_of(self._batch, self._schema)
+        return Fingerprint(subject, self._rows, made_of, self._digest(names), self._digest(lasting))
+
+    def _lasts(self, name: str) -> bool:
+        if isinstance(self._batch, StreamBatch):
+            return name in self._batch.plan.schema.names
+        return name not in self._schema.column_names or not isinstance(self._schema.find_type(name), TIMESTAMP_TYPES)
+
+    def _digest(self, names: Sequence[str]) -> str:
+        return _short([(name, self._sums[name] % 2**64) for name in sorted(names)])
+
+
+def subject_of(batch: SourceBatch, schema: Schema) -> str:
+    if isinstance(batch, StreamBatch):
+        return _short([schema.schema_id, batch.span.start.offset.to_json(), batch.span.end.offset.to_json()])
+    return _short([schema.schema_id, batch.state])
+
+
+def _short(value: object) -> str:
+    return f"{zlib.crc32(ascii(value).encode()):08x}"
+
+
+def _leaves(array: pa.Array) -> Iterator[pa.Array]:
+    """Yield the primitive values of a column that are not null."""
+    array = storage(array.drop_null() if array.null_count else array)
+    if pa.types.is_struct(array.type):
+        for member in array.flatten():
+            yield from _leaves(member)
+    elif pa.types.is_nested(array.type):
+        yield from _leaves(offsets_and_elements(array)[1])
+    else:
+        yield array
+
+
+def _sum_of_hashes(values: pa.Array) -> int:
+    kind = values.type
+    if not len(values):
+        return 0
+    if pa.types.is_boolean(kind):
+        return int(values.true_count) + 2**32 * len(values)
+    if pa.types.is_primitive(kind):
+        numbers = np.frombuffer(values.buffers()[1], f"<u{kind.byte_width}", values.offset + len(values))
+        return _mixed_sum(numbers[values.offset :] + _ODD)
+    if pa.types.is_decimal(kind):
+        values = values.view(pa.binary(kind.byte_width))
+    return _sum_over_bytes(values.cast(pa.large_binary()))
+
+
+def _sum_over_bytes(values: pa.Array) -> int:
+    """Hash each value's length, its first 8 bytes and its last 8. All the bytes are added up too."""
+    _, offset_buffer, data = values.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(values) + 1, values.offset * _WORD)
+    content = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    padded = np.concatenate([content, np.zeros(_WORD, np.uint8)])
+    word_at: NDArray[np.uint64] = np.ndarray(len(content) + 1, "<u8", padded, strides=(1,))
+    starts, lengths = offsets[:-1] - offsets[0], np.diff(offsets)
+    own_bytes = _FIRST_BYTES[np.minimum(lengths, _WORD)]
+    first = word_at[starts] & own_bytes
+    last = word_at[starts + np.maximum(lengths - _WORD, 0)] & own_bytes
+    return _mixed_sum(first * _ODD + last + lengths.view(np.uint64) + _ODD) + int(content.sum(dtype=np.uint64))
+
+
+def _mixed_sum(numbers: NDArray[np.uint64]) -> int:
+    """This changes `numbers`."""
+    numbers ^= numbers >> np.uint64(32)
+    numbers *= _ODD
+    numbers ^= numbers >> np.uint64(29)
+    numbers *= numbers
+    return int(numbers.sum())
