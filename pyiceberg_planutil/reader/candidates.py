@@ -4,12 +4,18 @@ from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import NamedTuple
 
+from pyiceberg.manifest import FileFormat
 from pyroaring import BitMap64
 
+from pyiceberg_planutil.core.tasks import FileSplit
 from pyiceberg_planutil.expressions.predicates import Filter
 from pyiceberg_planutil.expressions.statistics import may_match
-from pyiceberg_planutil.reader.formats.base import FormatReader, overlap
+from pyiceberg_planutil.reader.formats.base import FileRange, FormatReader, overlap, owned_range
+from pyiceberg_planutil.reader.formats.parquet import ParquetFileReader
+from pyiceberg_planutil.reader.formats.parquet_footer import Footer
+from pyiceberg_planutil.reader.opening import TableFiles
 from pyiceberg_planutil.reader.projection import Projection
+from pyiceberg_planutil.reader.selection import Selection
 
 
 class Candidates(NamedTuple):
@@ -26,14 +32,32 @@ def candidates(source: FormatReader, row_filter: Filter, projection: Projection)
 
     `projection` has the filter's columns.
     """
-    may_pass, may_fail = _judged_by_statistics(source, row_filter, projection)
-    not_ruled_out = source.not_ruled_out(may_pass, row_filter, projection)
-    sections = [section for section in may_pass if section in not_ruled_out]
-    in_doubt = [section for section in sections if section in may_fail]
+    sections, in_doubt = _sections_that_may_match(source, row_filter, projection)
     if not (ruled_out := source.rows_ruled_out(in_doubt, row_filter, projection)):
         return Candidates(sections, in_doubt, rows=None)
     rows = rows_in(source, sections) - ruled_out
     return Candidates(source.holding(sections, rows), source.holding(in_doubt, rows), rows)
+
+
+def splits_that_may_match(files: TableFiles, selection: Selection, splits: Sequence[FileSplit]) -> list[FileSplit]:
+    """Return those of some adjacent splits of one file that its statistics and bloom filters do not rule out."""
+    file, start = splits[0].task.file, splits[0].start
+    if file.file_format != FileFormat.PARQUET:
+        return list(splits)
+    owned = owned_range(file, start, splits[-1].start + splits[-1].length - start)
+    with files.open_all([FileRange(file, owned, files.identity(file))], all_columns=False) as [(source, schema)]:
+        assert isinstance(source, ParquetFileReader)
+        keys = selection.filter_keys
+        with source.file.naming_errors:
+            projection = schema.projection(keys.signature, keys.fields)
+            kept, _ = _sections_that_may_match(source, selection.row_filter, projection)
+            ruled_out = set(source.sections).difference(kept)
+            return [split for split in splits if not ruled_out.issuperset(_groups_of(split, source.footer))]
+
+
+def _groups_of(split: FileSplit, footer: Footer) -> list[int]:
+    file = split.task.file
+    return footer.groups_holding(footer.row_groups.owned_rows(file, owned_range(file, split.start, split.length)))
 
 
 def rows_in(source: FormatReader, sections: Iterable[int]) -> BitMap64:
@@ -45,15 +69,16 @@ def rows_in(source: FormatReader, sections: Iterable[int]) -> BitMap64:
     return rows
 
 
-def _judged_by_statistics(
+def _sections_that_may_match(
     source: FormatReader, row_filter: Filter, projection: Projection
-) -> tuple[Sequence[int], set[int]]:
-    """Return the sections that may hold a row that passes the filter, and those that may hold one that fails."""
-    sections = source.sections
-    if not (statistics := source.statistics(projection)):
-        return sections, set(sections)
-    may_pass = may_match(row_filter, statistics, len(sections)).to_pylist()
-    if not any(may_pass):
-        return (), set()
-    may_fail = may_match(~row_filter, statistics, len(sections)).to_pylist()
-    return list(compress(sections, may_pass)), set(compress(sections, may_fail))
+) -> tuple[Sequence[int], Sequence[int]]:
+    """Return the sections that may hold a row that passes, and those of them that may hold one that fails."""
+    sections = may_pass = may_fail = source.sections
+    if statistics := source.statistics(projection):
+        may_pass = list(compress(sections, may_match(row_filter, statistics, len(sections)).to_pylist()))
+        if not may_pass:
+            return (), ()
+        may_fail = list(compress(sections, may_match(~row_filter, statistics, len(sections)).to_pylist()))
+    not_ruled_out = source.not_ruled_out(may_pass, row_filter, projection)
+    kept = [section for section in may_pass if section in not_ruled_out]
+    return kept, sorted(set(kept).intersection(may_fail))

@@ -7,8 +7,10 @@ import pyarrow as pa
 from pyiceberg.table import BaseScan
 
 from pyiceberg_planutil.core.tasks import CombinedFileScanTask, FileSplit, checked_splits
+from pyiceberg_planutil.expressions.predicates import EVERYTHING
 from pyiceberg_planutil.expressions.rounding import check_pyiceberg_keeps_matches
 from pyiceberg_planutil.io.threads import Unforgetting
+from pyiceberg_planutil.reader.candidates import splits_that_may_match
 from pyiceberg_planutil.reader.opening import TableFiles
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.reader.scheduling import READ_AHEAD, scheduled
@@ -52,9 +54,10 @@ class TaskReader:
 
     def batches(self, splits: Iterable[FileSplit], read_ahead: float = READ_AHEAD) -> Iterator[pa.RecordBatch]:
         """Stream splits in order, on `pyarrow.cpu_count()` threads, and on more while they wait for the network."""
-        return Unforgetting(
-            scheduled(partial(read_splits, self._files, self._selection), splits, self._limit, read_ahead)
-        )
+        files, selection = self._files, self._selection
+        screen = None if selection.row_filter == EVERYTHING else partial(splits_that_may_match, files, selection)
+        read_run = partial(read_splits, files, selection)
+        return Unforgetting(scheduled(read_run, splits, self._limit, read_ahead, screen=screen))
 
     def __repr__(self) -> str:
         return f"TaskReader(columns={len(self.schema)})"

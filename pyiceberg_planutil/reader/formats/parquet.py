@@ -123,7 +123,9 @@ class ParquetFileReader(FormatReader):
         open_reader = partial(self._open, self.footer.metadata, options)
         for run in split_when(sections, lambda one, other: other != one + 1 or one in sparse or other in sparse):
             if run[0] in sparse:
-                batches = self._pages.batches(run[0], sparse[run[0]], columns[run[0]], open_reader)
+                [group] = run
+                threads = self._threads_for(group, sparse[group])
+                batches = self._pages.batches(group, sparse[group], columns[group], open_reader, threads)
             else:
                 batches = self._whole_groups(self._reader if options == _USUAL else open_reader(), run, projection)
             for position, batch in batches:
@@ -216,6 +218,10 @@ class ParquetFileReader(FormatReader):
         """Decoding large columns side by side pays if cores would be idle otherwise."""
         is_large = group_bytes >= _COLUMN_WORTH_A_THREAD * len(self.footer.schema)
         return is_large and self.file.is_direct and pa.cpu_count() > 1 and has_threads_to_spare()
+
+    def _threads_for(self, group: int, rows: BitMap64) -> int:
+        wanted_bytes = self.footer.groups[group].total_byte_size * len(rows) // len(self.rows_of(group))
+        return pa.cpu_count() if self._wants_threads(wanted_bytes) else 1
 
     def _read_footer(self) -> Footer:
         if not self.file.is_direct:

@@ -6,6 +6,7 @@ The numbers in the patterns are the field ids of parquet.thrift.
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from operator import add, index, itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from pyiceberg_planutil._compat.python import cached_property
@@ -88,8 +89,8 @@ class Chunk:
         if not self._indexed:
             return [_bounds_in(self._headers.get(start), end - start) for start, end in pairwise(pages.offsets)]
         match read_struct(self._read(*self._column_index))[0] if self._column_index else {}:
-            case {1: list(is_all_null), 2: list(lowers), 3: list(uppers)} as index:
-                null_counts = index.get(5) if isinstance(index.get(5), list) else [None] * count
+            case {1: list(is_all_null), 2: list(lowers), 3: list(uppers)} as fields:
+                null_counts = fields.get(5) if isinstance(fields.get(5), list) else [None] * count
                 columns: list[Any] = [is_all_null, lowers, uppers, null_counts]
                 if all(len(column) == count for column in columns):
                     by_page = zip(*columns, strict=True)
@@ -115,44 +116,48 @@ class Chunk:
     @cached_property
     def _indexed(self) -> Pages | None:
         """The pages in the offset index, if they fill the chunk without a gap and their rows ascend."""
-        locations = read_struct(self._read(*self._offset_index))[0].get(1) if self._offset_index else None
-        offsets, ends, first_rows = [], [], []
-        for location in locations if isinstance(locations, list) else ():
-            match location:
-                case {1: int(offset), 2: int(size), 3: int(first_row)} if size > 0:
-                    offsets.append(offset)
-                    ends.append(offset + size)
-                    first_rows.append(self.rows.start + first_row)
-                case _:
-                    return None
-        if not offsets:
+        locations = read_struct(self._read(*self._offset_index))[0].get(1, []) if self._offset_index else []
+        try:
+            offsets, sizes, first_rows = (list(map(index, map(itemgetter(key), locations))) for key in (1, 2, 3))
+        except (TypeError, LookupError):
             return None
-        pages = Pages([*offsets, self.end], [*first_rows, self.rows.stop])
+        if not offsets or min(sizes) <= 0:
+            return None
+        pages = Pages([*offsets, self.end], [*(self.rows.start + row for row in first_rows), self.rows.stop])
+        ends = list(map(add, offsets, sizes))
         first_page = self._metadata.data_page_offset  # some writers give the dictionary's offset here
         starts_right = offsets[0] == first_page or first_page == self.start < offsets[0]
-        rows_ascend = first_rows[0] == self.rows.start and all(a < b for a, b in pairwise(pages.first_rows))
+        rows_ascend = first_rows[0] == 0 and pages.first_rows == sorted(set(pages.first_rows))
         return pages if starts_right and rows_ascend and ends == pages.offsets[1:] else None
 
     def header(self, at: int, end: int) -> _Header | None:
         """Return the header of the page at an offset, unless it is damaged or of another kind of page."""
         if at not in self._headers:
-            structs = (read_struct(self._read(at, min(at + size, end))) for size in _HEADER_SIZES)
-            self._headers[at] = next((self._parsed(fields, size) for fields, size in structs if fields), None)
+            for most_bytes in _HEADER_SIZES:
+                fields, size = read_struct(self._read(at, min(at + most_bytes, end)))
+                if fields:
+                    break
+            self._headers[at] = self._parsed(fields, size)
         return self._headers[at]
 
     def _parsed(self, fields: Struct, header_size: int) -> _Header | None:
-        kind, size = fields.get(1), fields.get(3)
-        if not isinstance(size, int) or size < 0:
+        try:
+            kind, size = fields[1], header_size + fields[3]
+            if kind == _DICTIONARY_PAGE:
+                header = _Header(size, rows=None, is_dictionary=True)
+            elif kind == _DATA_PAGE:
+                page = fields[5]
+                rows = None if self.is_repeated else index(page[1])
+                header = _Header(size, rows, False, page[2] in _DICTIONARY_ENCODINGS, page.get(5))
+            elif kind == _DATA_PAGE_V2:
+                page = fields[8]
+                rows = index(page[3 if self.is_repeated else 1])
+                header = _Header(size, rows, False, page[4] in _DICTIONARY_ENCODINGS, page.get(8))
+            else:
+                return None
+        except (LookupError, TypeError, AttributeError):
             return None
-        size += header_size
-        match fields:
-            case {5: {1: int(values), 2: encoding} as page} if kind == _DATA_PAGE and values >= 0:
-                rows = None if self.is_repeated else values
-                return _Header(size, rows, False, encoding in _DICTIONARY_ENCODINGS, page.get(5))
-            case {8: {1: int(values), 3: int(rows), 4: encoding} as page} if kind == _DATA_PAGE_V2 and values >= 0:
-                rows = rows if self.is_repeated else values
-                return _Header(size, rows, False, encoding in _DICTIONARY_ENCODINGS, page.get(8))
-        return _Header(size, rows=None, is_dictionary=True) if kind == _DICTIONARY_PAGE else None
+        return header if size >= header_size and (header.rows or 0) >= 0 else None
 
     def _read(self, start: int, end: int) -> bytes:
         content: bytes = self._file.read(start, end).to_pybytes()

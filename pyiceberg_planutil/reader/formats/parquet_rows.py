@@ -8,18 +8,21 @@ import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain, compress, pairwise
+from itertools import compress, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from more_itertools import map_reduce
+from more_itertools import flatten, map_reduce
 from pyroaring import BitMap64
 
+from pyiceberg_planutil.core.balance import hand_out
 from pyiceberg_planutil.expressions.predicates import Filter
 from pyiceberg_planutil.expressions.statistics import may_match
 from pyiceberg_planutil.io.storage import OpenFile
+from pyiceberg_planutil.io.threads import has_threads_to_spare, map_in_order
 from pyiceberg_planutil.reader.batches import BATCH_ROWS, WORST_FIRST_BATCH, batch_bytes, concatenated, expanded_size
 from pyiceberg_planutil.reader.formats.parquet_footer import Footer, Span
 from pyiceberg_planutil.reader.formats.parquet_pages import ChosenPages, Chunk
@@ -32,6 +35,10 @@ class Column(NamedTuple):
 
     leaves: dict[int, ChosenPages]
     runs: tuple[range, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(end - start for pages in self.leaves.values() for start, end in pages.spans)
 
 
 class PagedGroups:
@@ -69,24 +76,40 @@ class PagedGroups:
         rows: BitMap64,
         columns: Sequence[Column],
         open_reader: Callable[[pa.NativeFile], pq.ParquetReader],
+        threads: int,
     ) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Yield batches that hold some rows of a row group, each with its first position."""
-        spans = {pages.chunk.start: pages.spans for column in columns for pages in column.leaves.values()}
-        reader = open_reader(pa.PythonFile(_View(self._file, spans), mode="r"))
-        budget = batch_bytes(len(spans))
-        by_runs = map_reduce(columns, lambda column: column.runs)
-        cursors = [_Cursor(reader, self._footer, group, alike, budget) for alike in by_runs.values()]
-        edges = sorted({edge for runs in by_runs for run in runs for edge in (run.start, run.stop)})
+        """Yield batches that hold some rows of a row group, each with its first position.
+
+        The columns are shared among up to `threads` readers, which decode side by side while cores are idle.
+        """
+        budget = batch_bytes(sum(len(column.leaves) for column in columns))
+        shares = _even_shares(columns, threads)
+        by_reader = [self._cursors(group, share, open_reader, budget) for share in shares]
+        cursors = list(flatten(by_reader))
+        edges = sorted({edge for column in columns for run in column.runs for edge in (run.start, run.stop)})
         for start, stop in pairwise(edges):  # if one wanted row is between two edges, all columns have these rows
-            while left := rows & BitMap64(range(start, stop)):
+            left = rows & BitMap64(range(start, stop))
+            while left:
                 most_rows = min(max(budget // sum(cursor.width for cursor in cursors), 1), BATCH_ROWS)
                 first = left.min()
-                start = left[left.rank(first + most_rows - 1) - 1] + 1
-                batch = _side_by_side([cursor.read(range(first, start)) for cursor in cursors])
-                if start > rows.max():
-                    for cursor in cursors:
-                        cursor.check_end()
-                yield first, batch
+                last = left[left.rank(first + most_rows - 1) - 1]
+                left.remove_range(first, last + 1)
+                read = partial(_read_each, range(first, last + 1), is_last=last == rows.max())
+                parts = map_in_order(read, by_reader, len(shares) if has_threads_to_spare() else 1)
+                yield first, _side_by_side(list(flatten(parts)))
+
+    def _cursors(
+        self,
+        group: int,
+        columns: Sequence[Column],
+        open_reader: Callable[[pa.NativeFile], pq.ParquetReader],
+        budget: int,
+    ) -> list["_Cursor"]:
+        """Return cursors that share one reader, because opening one takes time for every column of the file."""
+        spans = {pages.chunk.start: pages.spans for column in columns for pages in column.leaves.values()}
+        reader = open_reader(pa.PythonFile(_View(self._file, spans), mode="r"))
+        by_runs = map_reduce(columns, lambda column: column.runs)
+        return [_Cursor(reader, self._footer, group, alike, budget) for alike in by_runs.values()]
 
     def _runs_ruled_out(self, group: int, row_filter: Filter, projection: Projection) -> Iterable[tuple[int, int]]:
         """Judge each run of rows in which no column starts a new page."""
@@ -130,7 +153,7 @@ class PagedGroups:
 
     def _prefetch(self, spans: Iterable[Sequence[Span]]) -> None:
         if not self._file.is_direct:
-            self._file.prefetch(chain.from_iterable(spans))
+            self._file.prefetch(flatten(spans))
 
 
 class _Cursor:
@@ -176,13 +199,28 @@ class _Cursor:
     def _decode(self, most_rows: int) -> pa.RecordBatch:
         if not self._rows_decoded:
             self._batches = self._start(most_rows)
-        self._reader.set_batch_size(most_rows)  # the cursors of a row group share the reader
+        self._reader.set_batch_size(most_rows)  # other cursors share the reader
         batch = next(self._batches, None)
         if batch is None or not 0 < len(batch) <= most_rows:
             raise EOFError("some pages of a column have fewer rows than they should")
         self._rows_decoded += len(batch)
         self.width = max(expanded_size(batch) // len(batch), self._stored_width)
         return batch
+
+
+def _even_shares(columns: Sequence[Column], count: int) -> list[list[Column]]:
+    """Divide columns into at most `count` shares of about equal bytes."""
+    largest_first = sorted(columns, key=lambda column: -column.size)
+    takers = hand_out([column.size for column in largest_first], count)
+    return list(map_reduce(zip(takers, largest_first, strict=True), itemgetter(0), itemgetter(1)).values())
+
+
+def _read_each(positions: range, cursors: Sequence[_Cursor], is_last: bool) -> list[pa.RecordBatch]:
+    batches = [cursor.read(positions) for cursor in cursors]
+    if is_last:
+        for cursor in cursors:
+            cursor.check_end()
+    return batches
 
 
 def _side_by_side(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:

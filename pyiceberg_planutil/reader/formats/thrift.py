@@ -43,10 +43,10 @@ def _struct(data: bytes, at: int, field_id: int = 0) -> tuple[Struct, int]:
     fields: Struct = {}
     while head := data[at]:
         kind = head & 0x0F
+        at += 1
+        field_id += head >> 4
         if head == kind:
-            field_id, at = _value(data, at + 1, _I16)
-        else:
-            field_id, at = field_id + (head >> 4), at + 1
+            field_id, at = _value(data, at, _I16)
         if _I16 <= kind <= _I64:  # most fields are integers, so they are read with one call less
             zigzag, at = _varint(data, at)
             fields[field_id] = (zigzag >> 1) ^ -(zigzag & 1)
