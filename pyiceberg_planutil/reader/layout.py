@@ -28,6 +28,8 @@ class FileColumn:
     leaf: int = -1
     """A primitive's number among the file's primitives, depth first."""
     arrow_type: pa.DataType | None = None
+    is_extension: bool = False
+    """Whether it is a nested column of an extension type, of which Arrow cannot read only some fields."""
 
     @cached_property
     def by_id(self) -> dict[int | None, "FileColumn"]:
@@ -38,6 +40,14 @@ class FileColumn:
             yield self
         for child in self.children:
             yield from child.leaves()
+
+    def outside_structs(self) -> Iterator["FileColumn"]:
+        """Yield the column, or if it is a plain struct, its fields in the same way."""
+        if self.kind == "struct" and not self.is_extension:
+            for child in self.children:
+                yield from child.outside_structs()
+        else:
+            yield self
 
 
 def from_arrow(field: pa.Field, leaf_numbers: Iterator[int]) -> FileColumn:
@@ -53,7 +63,8 @@ def from_arrow(field: pa.Field, leaf_numbers: Iterator[int]) -> FileColumn:
         kind, fields = "struct", list(arrow_type)
     else:
         return FileColumn(field.name, field_id, "primitive", leaf=next(leaf_numbers), arrow_type=arrow_type)
-    return FileColumn(field.name, field_id, kind, tuple(from_arrow(child, leaf_numbers) for child in fields))
+    children = tuple(from_arrow(child, leaf_numbers) for child in fields)
+    return FileColumn(field.name, field_id, kind, children, is_extension=isinstance(field.type, pa.BaseExtensionType))
 
 
 def with_mapping(parent: FileColumn, mapping: Sequence[MappedField], partition_sources: Container[int]) -> FileColumn:

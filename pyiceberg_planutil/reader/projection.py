@@ -52,8 +52,9 @@ class Projection:
 
     @cached_property
     def leaves_by_column(self) -> list[list[int]]:
-        """The leaves to read of each of the `top_level` columns."""
-        return [[part.leaf for part in column.leaves() if part.leaf in self.leaves] for column in self.top_level]
+        """The leaves to read of each primitive, list and map that is in no list or map."""
+        columns = (part for column in self.top_level for part in column.outside_structs() if self._reads_part_of(part))
+        return [[part.leaf for part in column.leaves() if part.leaf in self.leaves] for column in columns]
 
     def apply(self, batch: pa.RecordBatch, constants: Constants) -> list[pa.Array]:
         """Return an array for each of the fields."""

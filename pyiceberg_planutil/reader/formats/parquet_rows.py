@@ -31,7 +31,7 @@ from pyiceberg_planutil.reader.projection import Projection
 
 
 class Column(NamedTuple):
-    """The chosen pages of a top-level column, by leaf, and the runs of rows that they hold."""
+    """The chosen pages of a primitive, a list or a map, by leaf, and the runs of rows that they hold."""
 
     leaves: dict[int, ChosenPages]
     runs: tuple[range, ...]
@@ -131,7 +131,7 @@ class PagedGroups:
         return compress(pairwise(edges), (not passes for passes in may_pass))
 
     def _column(self, group: int, leaves: Sequence[int], rows: BitMap64) -> Column:
-        """The leaves of a column are decoded together, so they skip only between rows at which all start a page."""
+        """The leaves of a list or map are decoded together, so they skip only to rows at which all start a page."""
         chunks = {leaf: self._chunk(group, leaf) for leaf in leaves}
         pages = {leaf: chunk.pages(rows.max() + 1) for leaf, chunk in chunks.items()}
         edges = sorted(set.intersection(*(set(of_leaf.first_rows) for of_leaf in pages.values())))
@@ -226,8 +226,20 @@ def _read_each(positions: range, cursors: Sequence[_Cursor], is_last: bool) -> l
 def _side_by_side(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     if len(batches) == 1:
         return batches[0]
-    schema = pa.schema(field for batch in batches for field in batch.schema)
-    return pa.record_batch([column for batch in batches for column in batch.columns], schema=schema)
+    columns = _by_name(pair for batch in batches for pair in zip(batch.schema.names, batch.columns, strict=True))
+    return pa.record_batch(columns)
+
+
+def _by_name(columns: Iterable[tuple[str, pa.Array]]) -> dict[str, pa.Array]:
+    """Return named columns. Those that share a name are parts of one struct, and are joined."""
+    return dict(map_reduce(columns, itemgetter(0), itemgetter(1), _joined_struct))
+
+
+def _joined_struct(parts: Sequence[pa.Array]) -> pa.Array:
+    if len(parts) == 1:
+        return parts[0]
+    fields = _by_name((field.name, part.field(field.name)) for part in parts for field in part.type)
+    return pa.StructArray.from_arrays(fields.values(), names=list(fields), mask=parts[0].is_null())
 
 
 class _View:

@@ -119,3 +119,18 @@ def test_only_the_needed_blocks_of_bloom_filters_are_fetched(create, s3):
     writer.append(file := writer.data_file({"id": range(len(keys)), "key": keys}, layout))
     assert plan_scan(writer.table.scan(EqualTo("key", keys[700]))).to_arrow()["id"].to_pylist() == [700]
     assert size(fetches(s3, file)) < 1.4 * 3000 * GROUP_ROWS
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_only_the_needed_pages_are_fetched_where_there_is_an_offset_index(create, s3, has_index):
+    writer, noise = create(schema_of(id="long", a="binary", b="binary")), random.Random(0)
+    rows = {"id": range(40_000)} | {name: [noise.randbytes(100) for _ in range(40_000)] for name in "ab"}
+    layout = Layout(options={"write_page_index": has_index, "max_rows_per_page": 1000})
+    writer.append(file := writer.data_file(rows, layout))
+    assert plan_scan(writer.table.scan("id = 30500")).to_arrow()["b"].to_pylist() == [rows["b"][30_500]]
+    requests = fetches(s3, file)
+    assert size(requests) < (0.1 if has_index else 1.05) * file.file_size_in_bytes
+    assert len(requests) <= 8
+    shard = plan_scan(writer.table.scan()).shard(2, 4, equal=True)
+    assert shard.to_arrow()["a"].to_pylist() == rows["a"][20_000:30_000]
+    assert size(fetches(s3, file)) < (0.35 if has_index else 1.05) * file.file_size_in_bytes

@@ -36,7 +36,7 @@ SORTED = {
     "at": (pa.timestamp("us"), lambda n: datetime(2024, 5, 1) + timedelta(seconds=n)),
 }
 NESTED = {
-    "point": pa.struct([("x", pa.int64()), ("label", pa.string())]),
+    "point": pa.struct({"x": pa.int64(), "about": pa.struct({"label": pa.string(), "path": pa.list_(pa.int32())})}),
     "items": pa.list_(pa.struct([("n", pa.int32()), ("tags", pa.list_(pa.string()))])),
     "scores": pa.map_(pa.string(), pa.float64()),
 }
@@ -69,7 +69,8 @@ def some_rows(rng):
         items = [
             {"n": n, "tags": rng.choice([None, [], ["a", None, str(n)]])} for _ in range(rng.choice([0, 1, 2, 30]))
         ]
-        values |= {"point": {"x": rng.choice([n, n, None]), "label": "p" * (n % 50)}, "items": items}
+        about = rng.choice([None, {"label": "p" * (n % 50), "path": range(n % 9)}, {}])
+        values |= {"point": {"x": rng.choice([n, n, None]), "about": about}, "items": items}
         values["scores"] = [(str(key), n / 2) for key in range(n % 4)]
         return {name: None if n in gaps[name] or rng.random() < 0.02 else values[name] for name in values} | {"id": n}
 
@@ -116,6 +117,12 @@ def by_polars(rows, rng, path):
     frame.write_parquet(path, row_group_size=rng.choice([250, ROWS]), data_page_size=rng.choice([64, 500]))
 
 
+def by_duckdb(rows, rng, path):
+    with pytest.importorskip("duckdb").connect(config={"autoinstall_known_extensions": False}) as connection:
+        connection.register("source", rows)
+        connection.execute(f"COPY source TO '{path}' (PARQUET_VERSION {rng.choice(['v1', 'v2'])})")
+
+
 def imported(catalog, schema, path):
     """Give the writer of a v3 table that has one file, without metrics, and the file."""
     writer, footer = TableWriter.create(catalog, schema, version=3), pq.read_metadata(path)
@@ -156,9 +163,9 @@ def in_pieces(plan, cuts):
     return [row for piece in pieces for row in plan.reader.read(piece).read_all().to_pylist()]
 
 
-@pytest.mark.parametrize("write", [by_pyarrow, by_arrow_rs, by_polars])
+@pytest.mark.parametrize("write", [by_pyarrow, by_arrow_rs, by_polars, by_duckdb])
 def test_pages_give_the_rows_of_a_plain_read(write, tmp_path_factory, small_pages_count):
-    @settings(max_examples=16 if write is by_pyarrow else 4)
+    @settings(max_examples=10 if write is by_pyarrow else 2)
     @given(st.integers(0, 2**32))
     def check(seed):
         rng, folder = random.Random(seed), tmp_path_factory.mktemp("pages")
@@ -195,10 +202,10 @@ def large_file(create, **options):
     return writer, file
 
 
-def replace_bytes(file, old, new, occurrence=0):
-    parts = local(file).read_bytes().split(old)
-    assert len(parts) > occurrence + 1
-    local(file).write_bytes(old.join(parts[: occurrence + 1]) + new + old.join(parts[occurrence + 1 :]))
+def replace_bytes(file, old, new):
+    content = local(file).read_bytes()
+    assert old in content
+    local(file).write_bytes(content.replace(old, new, 1))
 
 
 def long(number):
@@ -261,6 +268,51 @@ def test_a_damaged_offset_index_gives_the_right_rows_or_names_the_file(catalog, 
         except UnreadableFileError as error:
             outcomes.add(error.path)
     assert outcomes == {"rows", path.as_uri()}
+
+
+def test_the_fields_of_a_struct_skip_pages_each_by_itself(create):
+    ids = pa.arange(0, LARGE)
+    rows = pa.table({"id": ids, "point": pa.StructArray.from_arrays([ids, ids.cast(pa.string())], ["x", "label"])})
+    options = {"compression": "none", "use_dictionary": False, "data_page_size": 50_000, "write_page_checksum": True}
+    writer = create(rows.schema)
+    writer.append(file := writer.data_file(rows, Layout(options=options)))
+    replace_bytes(file, b"\x03\0\0\x00555", b"\x03\0\0\x00???")
+    assert plan_scan(writer.table.scan("id = 150001")).to_arrow()["point"][0].as_py() == {
+        "x": 150_001,
+        "label": "150001",
+    }
+
+
+def test_a_struct_of_an_extension_type_is_read_with_all_its_fields(catalog, tmp_path, small_pages_count):
+    rows = pa.table({"id": range(500), "point": [{"x": n, "label": "p" * n} for n in range(500)]})
+    point = pa.ExtensionArray.from_storage(pa.opaque(rows["point"].type, "point", "maps"), rows["point"].chunk(0))
+    path = tmp_path / "rows.parquet"
+    pq.write_table(
+        rows.set_column(1, "point", point), path, use_dictionary=False, data_page_size=200, write_batch_size=5
+    )
+    table = imported(catalog, rows.schema, path)[0].table
+    assert plan_scan(table.scan("id = 303")).to_arrow().to_pylist() == rows[303:304].to_pylist()
+
+
+@pytest.mark.parametrize("recorded", [{}, {"split_offsets": None}], ids=["offsets", "no offsets"])
+def test_a_large_file_gives_the_matches_of_any_of_its_row_groups(create, recorded):
+    writer, noise = create(pa.schema({"id": pa.int64(), "noise": pa.binary()})), random.Random(0).randbytes(250_000)
+    layout = Layout(group_rows=35, options={"compression": "none", "use_dictionary": False, "max_rows_per_page": 5})
+    writer.append(file := writer.data_file({"id": range(220), "noise": [noise] * 220}, layout, **recorded))
+    assert file.file_size_in_bytes > 48 << 20
+    for options in {}, {"split_size": 5 << 20}, {"parallelism": 16}:
+        for wanted in [0], [34, 35], [104, 219], [500]:
+            scan = writer.table.scan(ex.In("id", wanted), ("_pos",))
+            assert sorted(plan_scan(scan, **options).to_arrow()["_pos"].to_pylist()) == [n for n in wanted if n < 220]
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_a_long_range_of_rows_is_whole_and_in_order(create, has_index):
+    ids = pa.arange(0, 3 * LARGE)
+    rows = pa.table({"id": ids, "text": ids.cast(pa.large_string()), "real": ids.cast(pa.float64())})
+    writer = create(rows.schema)
+    writer.append(writer.data_file(rows, Layout(options={"write_page_index": has_index})))
+    assert plan_scan(writer.table.scan()).shard(1, 2, equal=True).to_arrow().equals(rows[len(rows) // 2 :])
 
 
 def test_a_read_of_no_column_comes_in_long_batches(create):
