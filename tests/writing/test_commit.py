@@ -6,11 +6,12 @@ import subprocess
 import sys
 import time
 from functools import partial
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pytest
 from botocore.exceptions import ClientError
-from pyiceberg.exceptions import BadRequestError, ForbiddenError
+from pyiceberg.exceptions import BadRequestError, CommitStateUnknownException, ForbiddenError
 from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.table.snapshots import Operation
 
@@ -253,6 +254,57 @@ def test_equality_deletes_are_not_committed_without_their_key(writer):
         Commit(writer.table, "main").run(lambda _: FileChanges(Operation.DELETE, added=[file]))
 
 
+def without_retries(table):
+    table.transaction().set_properties({"commit.retry.num-retries": "0"}).commit_transaction()
+
+
+def test_a_last_attempt_that_lands_is_found(writer, made_up):
+    without_retries(writer.table)
+    assert append_once(served(writer, commits=["lands_and_times_out"]), next(made_up), one(8))
+
+
+def test_an_error_after_an_unknown_outcome_leaves_it_unknown(writer, made_up):
+    denial = at_call(3, Mock(side_effect=ForbiddenError("no")))
+    table = served(writer, commits=[CommitStateUnknownException("maybe")], meanwhile=denial)
+    with pytest.raises(CommitStateUnknownError, match="ForbiddenError"):
+        append_once(table, next(made_up), one(8))
+
+
+def test_a_race_lost_to_another_branch_is_not_in_doubt(writer, made_up):
+    without_retries(writer.table)
+    table = served(writer, meanwhile=at_call(2, lambda: writer.append(one(9), branch="other")))
+    with pytest.raises(CommitConflictError):
+        append_once(table, next(made_up), one(8))
+
+
+def test_a_catalog_that_answers_for_an_earlier_attempt_keeps_its_files(writer, made_up):
+    table, sent = served(writer), []
+    commit_table = table.catalog.commit_table
+
+    def take_the_first_late(*arguments):
+        sent.append(arguments)
+        if len(sent) == 1:
+            raise TimeoutError
+        return commit_table(*sent[0])
+
+    table.catalog.commit_table = take_the_first_late
+    assert append_once(table, next(made_up), one(8))
+    assert (len(sent), ids(writer.table)) == (2, [*OLD, 8])
+
+
+def test_a_table_that_is_created_anew_gets_nothing_of_the_old_ones(create, catalog, made_up):
+    writer = create(schema_of(id="long"), properties=NO_WAIT)
+    name = writer.table.name()
+
+    def create_anew():
+        catalog.drop_table(name)
+        catalog.create_table(name, schema_of(other="string"))
+
+    with pytest.raises(ValueError, match="UUID"):
+        append_once(served(writer, meanwhile=at_call(2, create_anew)), next(made_up), one(8))
+    assert catalog.load_table(name).snapshots() == []
+
+
 def test_glue_denies_access(writer, prepare):
     denial = {"Error": {"Code": "AccessDeniedException"}, "ResponseMetadata": {"HTTPStatusCode": 400}}
     commit, _ = prepare(served(writer, commits=[ClientError(denial, "UpdateTable")]))
@@ -296,6 +348,8 @@ def test_the_branch_keeps_its_retention(writer, server, prepare, through_rest, i
     commit, expected = prepare(table)
     assert commit()
     assert (changes, ids(writer.table)) == ([], expected)
+    is_set_again = through_rest and is_set == "meanwhile"
+    assert len(writer.table.history()) == 2 + is_set_again
     ref = writer.table.refresh().refs()["main"]
     assert (ref.min_snapshots_to_keep, ref.max_snapshot_age_ms) == (7, 10**9)
 
