@@ -209,13 +209,16 @@ def v3_field(file: DataFile, name: str) -> Any:
     return file[position] if position < len(file) else None
 
 
+class ListedFile(DataFile):
+    """A file as this library has read it from a manifest, with what it inherits from its entry."""
+
+    data_sequence_number: int | None
+    __setattr__ = object.__setattr__  # type: ignore[assignment]  # `DataFile`'s is several times slower
+
+
 def data_sequence_number(file: DataFile) -> int | None:
     """Return a planned file's data sequence number. Files from pyiceberg or from a REST catalog's plan have none."""
-    return getattr(file, "_data_sequence_number", None)
-
-
-def set_data_sequence_number(file: DataFile, number: int | None) -> None:
-    object.__setattr__(file, "_data_sequence_number", number)  # `DataFile.__setattr__` is several times slower
+    return file.data_sequence_number if isinstance(file, ListedFile) else None
 
 
 def partition_tuple(file: DataFile) -> tuple[Any, ...]:

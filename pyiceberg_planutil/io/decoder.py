@@ -80,14 +80,8 @@ def _arrow_schemas(schema: bytes) -> dict[tuple[str, ...], pa.Schema]:
     return {}
 
 
-def datafusion_may_hang() -> bool:
-    """Tell whether this process may be a fork of one that had started DataFusion, whose threads it then lacks."""
-    return _may_hang_in(os.getpid())
-
-
-@cache
 def _may_hang_in(process_id: int) -> bool:
-    """Anyone may have started DataFusion before a fork, even before this package was imported."""
+    """Tell whether this process may be a fork of one that had started DataFusion, as anyone may have done."""
     may_be_forked = process_id != _IMPORTED_BY or parent_process() is not None
     with suppress(OSError):  # Linux knows for sure
         fields_after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()

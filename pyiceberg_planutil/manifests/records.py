@@ -13,7 +13,7 @@ from pyiceberg.transforms import IdentityTransform
 from pyiceberg.typedef import Record
 from pyiceberg.types import IcebergType, UUIDType
 
-from pyiceberg_planutil.core.files import FIELD_POSITIONS, Ints, partition_tuple, set_data_sequence_number
+from pyiceberg_planutil.core.files import FIELD_POSITIONS, Ints, ListedFile, partition_tuple
 from pyiceberg_planutil.expressions.statistics import Statistics
 from pyiceberg_planutil.manifests.decoding import FORMATS
 from pyiceberg_planutil.manifests.metrics import file_statistics
@@ -31,7 +31,7 @@ class Entries:
         self.batch = batch
         self.table = table
         self.spec = table.specs[spec_id]
-        self._files: dict[int, list[DataFile]] = {}
+        self._files: dict[int, list[ListedFile]] = {}
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -77,16 +77,16 @@ class Entries:
             self._files.setdefault(start, self._data_files(start, start + _FILES_AT_A_TIME))
         return self._files[start][row - start]
 
-    def _data_files(self, start: int, stop: int) -> list[DataFile]:
+    def _data_files(self, start: int, stop: int) -> list[ListedFile]:
         batch = self.batch[start:stop]
         known = {name: batch[name].to_pylist() for name in FIELD_POSITIONS if self._has_column(name)}
         known["content"] = [_CONTENTS[content] for content in known["content"]]
         known["file_format"] = [FORMATS[number] for number in known["file_format"]]
         known["partition"] = [Record(*values) for values in self.partitions(start, stop)]
-        files = list(map(DataFile, *(known.get(name, repeat(None)) for name in FIELD_POSITIONS)))
+        files = list(map(ListedFile, *(known.get(name, repeat(None)) for name in FIELD_POSITIONS)))
         for file, sequence_number in zip(files, batch["sequence_number"].to_pylist(), strict=True):
             file.spec_id = self.spec.spec_id
-            set_data_sequence_number(file, sequence_number)
+            file.data_sequence_number = sequence_number
         return files
 
     def _has_column(self, name: str) -> bool:
