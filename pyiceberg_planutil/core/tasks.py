@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any, TypeAlias, overload
 
 import numpy as np
-from pyiceberg.manifest import DataFile, FileFormat
+from pyiceberg.manifest import FileFormat
 from pyiceberg.table import FileScanTask
 
 from pyiceberg_planutil._compat.python import cached_property
@@ -104,7 +104,7 @@ class FileSplit:
         if len(task.file.split_offsets or ()) <= 1 or task.file.file_format == FileFormat.ORC:
             return task
         offsets = usable_offsets(task.file)
-        file = DataFile(*(task.file[position] for position in range(len(task.file))))
+        file = type(task.file)(*(task.file[position] for position in range(len(task.file))))
         vars(file).update(vars(task.file))
         kept = {*offsets[:1], *piece_starts(offsets, self.start, self.start + self.length)}
         file[FIELD_POSITIONS["split_offsets"]] = sorted(kept)

@@ -133,3 +133,10 @@ def test_a_catalog_that_plans_scans_gives_no_sequence_numbers(v3, catalog):
         with pytest.raises(UnsupportedError, match=r"scan\.update\(catalog=None\)"):
             rows(scan)
         assert [row[ROW_ID] for row in rows(scan.update(catalog=None))] == [0, 1, 2]
+
+
+def test_a_pickled_split_of_a_file_with_many_row_groups_inherits_too(v3):
+    v3.append(v3.data_file(numbered(20), Layout(group_rows=5)))
+    plan = plan_scan(v3.table.scan(selected_fields=LINEAGE), **FINE)
+    shipped = pickle.loads(pickle.dumps(plan.tasks[-1]))
+    assert [tuple(row.values()) for row in read_tasks(plan.reader, [shipped])] == [(n, n, 1) for n in range(15, 20)]
