@@ -95,7 +95,7 @@ class ChangePlanner(ScanPlanner):
         return self.request.data_filter
 
 
-class Commit(NamedTuple):
+class CommitToPlan(NamedTuple):
     snapshot: Snapshot
     inserted: Sequence[ManifestRange] | None
     """Files to give as its inserts. With None, the changes are all that differs from its parent."""
@@ -103,7 +103,7 @@ class Commit(NamedTuple):
 
 def plan_commits(
     planner: ScanPlanner,
-    commits: Sequence[Commit],
+    commits: Sequence[CommitToPlan],
     deletes: Sequence[Manifest],
     snapshot_id: int | None,
     started: float,
@@ -135,7 +135,7 @@ def plan_commits(
     return planner.plan_of(tasks, counts, snapshot_id, started)
 
 
-def _runs(table: TableView, commits: Sequence[Commit]) -> Iterator[dict[int, Snapshot]]:
+def _runs(table: TableView, commits: Sequence[CommitToPlan]) -> Iterator[dict[int, Snapshot]]:
     """Yield, by ordinal, the commits that are no plain appends, in runs whose files can be followed together.
 
     A run ends where a snapshot is left out, such as a compaction. The commit that first gives rows ids is a run of its
@@ -145,7 +145,7 @@ def _runs(table: TableView, commits: Sequence[Commit]) -> Iterator[dict[int, Sna
     def has_row_ids(snapshot: Snapshot | None) -> bool:
         return snapshot is not None and snapshot.first_row_id is not None
 
-    def is_break(earlier: tuple[int, Commit], later: tuple[int, Commit]) -> bool:
+    def is_break(earlier: tuple[int, CommitToPlan], later: tuple[int, CommitToPlan]) -> bool:
         first, second = earlier[1].snapshot, later[1].snapshot
         if parent_id(second) != first.snapshot_id:
             return True
@@ -156,15 +156,15 @@ def _runs(table: TableView, commits: Sequence[Commit]) -> Iterator[dict[int, Sna
             yield run
 
 
-def _commits(table: TableView, line: Sequence[Snapshot]) -> list[Commit]:
+def _commits(table: TableView, line: Sequence[Snapshot]) -> list[CommitToPlan]:
     """Return the snapshots that may have changed rows. A plain append is read from the manifests that it wrote."""
     written, commits = WrittenManifests(table, line), []
     for snapshot in line:
         _refuse_unstorable_id(snapshot)
         if is_plain_append(snapshot):
-            commits.append(Commit(snapshot, [ManifestRange(m, added_only=True) for m in written.by(snapshot)]))
+            commits.append(CommitToPlan(snapshot, [ManifestRange(m, added_only=True) for m in written.by(snapshot)]))
         elif operation(snapshot) != Operation.REPLACE:
-            commits.append(Commit(snapshot, None))
+            commits.append(CommitToPlan(snapshot, None))
     return commits
 
 

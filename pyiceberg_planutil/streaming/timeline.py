@@ -13,7 +13,7 @@ from more_itertools import partition
 from pyiceberg.table.snapshots import Operation
 
 from pyiceberg_planutil.arguments import MIB
-from pyiceberg_planutil.changes.planner import ChangePlanner, Commit, plan_commits
+from pyiceberg_planutil.changes.planner import ChangePlanner, CommitToPlan, plan_commits
 from pyiceberg_planutil.errors import PlanUtilError
 from pyiceberg_planutil.io.storage import is_local
 from pyiceberg_planutil.manifests.appends import WrittenManifests
@@ -138,14 +138,14 @@ class Timeline:
         indexes = range(0) if start.offset == end else self._span(start, end)
         if indexes:
             self._decode_ahead(indexes[-1])
-        commits: list[Commit] = []
+        commits: list[CommitToPlan] = []
         for index in indexes:
             is_cut = index == indexes[-1] and self._is_comparable(start.offset, end)
             stop = end.position if is_cut else inf
             if stop > 0 and self._blocks(index, start.offset):
                 raise blocked_error(self.history.line[index])
             if runs := list(self._unread_runs(index, start.offset, stop)):
-                commits.append(Commit(self.history.line[index], _files_of(runs) or None))
+                commits.append(CommitToPlan(self.history.line[index], _files_of(runs) or None))
         ranges = [files for commit in commits for files in commit.inserted or ()]
         # Only an initial load has older files, and so delete files. They cannot apply to later appends.
         is_initial_load = bool(ranges) and not ranges[0].added_only
