@@ -21,7 +21,7 @@ LARGE = 1 / 16
 # Finer portions are tried while workers who take the heaviest task first would be less busy than this.
 _GOOD_USE = 0.96
 _WORTH_A_ROUND = (12, 6, 3)
-_NEGLIGIBLE = 0.05
+_NEGLIGIBLE = 0.05  # the cost of opening a file, as a share of that of a section
 
 
 def grouped(files: Files, rules: Rules) -> Tasks:

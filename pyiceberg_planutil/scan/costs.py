@@ -19,7 +19,7 @@ from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.scan.layouts import LayoutReader
 
 _FIRST_FOOTERS, _MOST_FOOTERS = 8, 256
-_WORTH_A_FOOTER = 6  # what a file must cost, in what opening and cutting it costs
+_WORTH_A_FOOTER = 2  # what a file must cost, in what opening and cutting it costs
 
 
 def fields_read(request: ScanRequest) -> frozenset[int]:
