@@ -18,6 +18,12 @@ def _every_hook_runs():
 
 
 @pytest.fixture
+def monkeypatch():
+    with hooks.CheckedPatch.context() as patch:
+        yield patch
+
+
+@pytest.fixture
 def catalog(tmp_path):
     """A SQLite catalog with a namespace `db`, which can also commit v3 tables."""
     with sqlite_catalog(tmp_path) as opened:

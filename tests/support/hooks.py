@@ -1,6 +1,9 @@
 """Hooks that must run. A test whose hook is never called tests no race and no fault, so it fails."""
 
 from functools import wraps
+from inspect import isfunction, signature
+
+import pytest
 
 waiting = set()
 
@@ -15,3 +18,15 @@ def must_run(function):
 
     waiting.add(hook)
     return hook
+
+
+class CheckedPatch(pytest.MonkeyPatch):
+    """The `monkeypatch` fixture. A function that it sets must run, unless it takes no argument and so is a setting.
+
+    For one that need not run, or must not, set a `Mock` or a `partial`.
+    """
+
+    def setattr(self, *target_and_value, **options):
+        *target, value = target_and_value
+        is_hook = isfunction(value) and signature(value).parameters
+        super().setattr(*target, must_run(value) if is_hook else value, **options)
