@@ -26,7 +26,7 @@ def main(case_name: str, side_name: str, server: str | None) -> None:
         if tables.on_s3(case.table):
             from benchmarks.tables import s3  # Only where needed, as it counts in the peak memory.
 
-            properties = s3.s3_properties(server or stack.enter_context(s3.serving(case.table)))
+            properties = s3.s3_properties(server or stack.enter_context(s3.serving(case.table)).endpoint())
         stack.enter_context(getattr(module, "session", nullcontext)())
         if side.module not in ("java", "spark", "balance") and case.work != "cold_start":
             # Lazy imports and thread pools are not to be timed. This is another table, so caches stay cold.

@@ -23,6 +23,7 @@ _MEASURES = {  # For each metric, its name and its unit. Less is better in all.
     "peak_mb": ("Memory", "MB"),
     "worker_mb": ("Ray worker memory", "MB"),
     "read_mb": ("Bytes read", "MB"),
+    "fetched_mb": ("Bytes fetched", "MB"),
     "memory_growth": ("Memory growth", "x"),
 }
 _MEASURES_OF_WORKERS = {"idle": ("idle", "%"), "work": ("work in all", "s"), "misjudged": ("error of `explain()`", "%")}

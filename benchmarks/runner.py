@@ -20,6 +20,7 @@ from benchmarks.model import Case, Outcome
 from benchmarks.sides import SIDES
 from benchmarks.tables import s3
 from benchmarks.tables.recipes import with_base
+from testbed.s3_front import Front
 
 HOPELESS_LIMIT = 15  # In seconds, like the next.
 PATIENCE = 9
@@ -36,19 +37,22 @@ def run_case(case: Case, sides: Iterable[str], repeats: int | None) -> dict[str,
     for name in with_base(case.table):
         tables.load_into_page_cache(name)
     with s3.serving(case.table) if tables.on_s3(case.table) else nullcontext() as server:
-        options = ["--server", server] if server else []
-        return {side: _repeat(case, side, options, repeats) for side in sides}
+        return {side: _repeat(case, side, server, repeats) for side in sides}
 
 
-def _repeat(case: Case, side: str, options: list[str], repeats: int | None) -> Outcome:
+def _repeat(case: Case, side: str, server: Front | None, repeats: int | None) -> Outcome:
     """The median of each figure. Without `repeats`, a side runs again only if that fits in the case's patience."""
     patience = inf if repeats else PATIENCE if case.targets else PATIENCE / 2
+    options = ["--server", server.endpoint()] if server else []
     runs: list[Outcome] = []
     began = time.monotonic()
     for count in range(1, (repeats or USUAL_REPEATS) + 1):
         runs.append(_run(command(case, side) + options, HOPELESS_LIMIT if side in case.hopeless else case.time_limit))
+        fetched = sum(request.size for request in server.take_requests()) if server else None
         if "failure" in runs[-1]:
             return runs[-1]
+        if fetched is not None:
+            runs[-1]["metrics"]["fetched_mb"] = fetched / 1e6
         if runs[-1]["answer"] != runs[0]["answer"]:
             return {"failure": "answers vary"}
         if (time.monotonic() - began) / count * (count + 1) > patience:

@@ -18,6 +18,7 @@ from benchmarks import answers, gil, memory, sinks
 from benchmarks.copies import copy_in_catalog
 from benchmarks.job import Answer, Job
 from benchmarks.tables import BATCH_SOURCE, location, seeded_weights
+from examples.mixed_batches import mixed_batches
 
 
 def plan(job: Job) -> Answer:
@@ -68,6 +69,18 @@ def read(job: Job) -> Answer:
                 batches = chain.from_iterable(batch.plan.to_arrow_batch_reader() for batch in planner.batches())
                 return job.consume(batches, answers.sum_ids)
         return job.consume(planutil.plan_scan(scan).to_arrow_batch_reader(), answers.sum_ids)
+
+
+def epoch(job: Job) -> Answer:
+    """The rows of one of some `workers` in training: one equal shard, or with `mixed` the example's batches."""
+    scan, workers = job.scan(), job.options.get("workers", 1)
+    with job.timed():
+        plan = planutil.plan_scan(scan)
+        if job.options.get("mixed"):
+            batches = mixed_batches(plan, 1024, epoch=0, workers=workers)
+        else:
+            batches = plan.shard(0, workers, equal=True, seed=0).to_arrow_batch_reader()
+        return {"rows": sum(map(len, batches))}
 
 
 def read_sampled(job: Job) -> Answer:

@@ -27,6 +27,8 @@ RECIPES = {
     "3-files": Stored(3, 1000, appends=3),
     "1gb-file": Stored(1, 42_000_000, group_rows=1_050_000),
     "bloom-filters": Stored(4, 5_500_000, group_rows=670_000, bloom_filter="key"),
+    "s3-page-index": Stored(1, 4_200_000, group_rows=1_050_000, page_index=True),
+    "8-files": Stored(8, 500_000),
     "3k-files": Stored(3000, 2000, appends=3),
     "3k-files-position": Stored(3000, 2000, appends=3, deletes="position"),
     "3k-files-vector": Stored(3000, 2000, appends=3, deletes="vector"),

@@ -7,13 +7,14 @@ from pyiceberg.io import load_file_io
 
 from benchmarks.tables import ROOT
 from testbed.s3 import WAREHOUSE, s3_properties, s3_server
+from testbed.s3_front import Front
 
 LATENCY = 0.02
 
 
 @contextmanager
-def serving(name: str) -> Iterator[str]:
-    """Upload the table to a new server, and give its endpoint."""
+def serving(name: str) -> Iterator[Front]:
+    """Upload the table to a new server."""
     with s3_server() as server:
         storage = load_file_io(s3_properties(server.endpoint())).fs_by_scheme("s3", None)
         for file in (ROOT / name).rglob("*.*"):
@@ -22,4 +23,5 @@ def serving(name: str) -> Iterator[str]:
                 stream.write(file.read_bytes())
             storage.get_file_info(key)  # The server is slow on an object's first request, and no side is to pay that.
         server.set_latency(LATENCY)
-        yield server.endpoint()
+        server.take_requests()
+        yield server

@@ -31,6 +31,7 @@ class Stored:
     bloom_filter: str | None = None
     """A column that gets bloom filters, with Iceberg's default rate of false positives."""
     version: int = 2
+    page_index: bool = False
 
     def __call__(self, folder: Path, location: str) -> str:
         """Write the table into `folder`, to be read at `location`, and give the location of its metadata."""
@@ -51,6 +52,8 @@ class Stored:
         # Java cuts the bounds of strings at 16 characters. Here they would be a megabyte long.
         unbounded = {"lower_bounds": None, "upper_bounds": None} if self.shape is rows.megabyte_strings else {}
         options = dict(_OPTIONS[self.format])
+        if self.page_index:
+            options["write_page_index"] = True
         if self.bloom_filter:
             options["bloom_filter_options"] = {self.bloom_filter: {"ndv": self.group_rows, "fpp": 0.01}}
         return writer.data_file(data, Layout(self.format, self.group_rows, options=options), **unbounded)

@@ -73,8 +73,8 @@ class _ChangeRead(SplitRead):
 
     def _keep_only(self, rows: BitMap64) -> None:
         self._hit = rows
-        self._sections = self._source.holding(self._sections, rows) if rows else ()
         self._rows = rows if self._rows is None else self._rows & rows
+        self._sections = self._source.holding(self._sections, self._rows) if self._rows else ()
 
     def _only(self, part: Decoded, positions: BitMap64) -> Decoded:
         """Taking a few rows is quicker than deleting all the others, but it loses their positions."""
