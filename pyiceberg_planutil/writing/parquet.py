@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
 from math import log
 from typing import Any
 
@@ -14,7 +15,9 @@ from pyiceberg.types import BooleanType, NestedField, UnknownType
 
 from pyiceberg_planutil.arguments import MIB, byte_count
 from pyiceberg_planutil.io.casts import storage
+from pyiceberg_planutil.io.threads import has_threads_to_spare
 from pyiceberg_planutil.writing.columns import changed_fields
+from pyiceberg_planutil.writing.encoding import PlainEncoder, ThreadedEncoder
 from pyiceberg_planutil.writing.geometry import annotated, annotated_schema
 from pyiceberg_planutil.writing.metrics import FileMetrics, Leaf, leaves_of
 from pyiceberg_planutil.writing.output import NewFiles
@@ -30,6 +33,8 @@ _SAMPLE_ROWS = 20_000
 _FEW_VALUES = 1000  # Below this, a dictionary costs too little to look for repeats.
 _MOST_VALUES_AT_A_TIME = 1024  # PyArrow's default
 _MOSTLY_DISTINCT = 0.9
+_MOST_THREADS = 4
+_THREADED_GROUP_BYTES, _THREADED_CHUNK_BYTES = 8 * MIB, MIB // 2
 _FULL = 0.97
 _SMALLEST_BLOOM_FILTER = 32
 _JAVA_LEVELS = {"zstd": 3}  # PyArrow's default is 1
@@ -70,23 +75,36 @@ class ParquetFormat:
         while rows.fill(1):
             path, metrics = new_path(), FileMetrics(self._leaves)
             with files.create(path) as sink:
-                with self._writer(sink, rows.sample()) as writer:
+                with closing(self._encoder(sink, rows)) as encoder:
                     while room := self._room(rows, written := sink.tell(), shrinkage):
                         files.raise_if_abandoned()
                         group, size = rows.take(room, self._group_rows)
-                        writer.write_table(annotated(group, self._arrow_schema), len(group))
+                        encoder.write(annotated(group, self._arrow_schema))
                         metrics.add(group)
                         shrinkage = (sink.tell() - written) / size
                         del group  # before the next one is taken
+                    footer = encoder.finish()
                 file_size = sink.tell()
-            yield {"file_path": path, "file_size_in_bytes": file_size, **metrics.of_file(writer.writer.metadata)}
+            yield {"file_path": path, "file_size_in_bytes": file_size, **metrics.of_file(footer)}
 
-    def _writer(self, sink: pa.NativeFile, sample: pa.Table) -> pq.ParquetWriter:
+    def _encoder(self, sink: pa.NativeFile, rows: "_Buffer") -> PlainEncoder | ThreadedEncoder:
         """PyArrow checks the size of a page only between runs of values, so wide rows need short runs."""
+        sample = rows.sample()
         rows_in_a_page = self._options["data_page_size"] * len(sample) // max(sample.nbytes, 1)
         run = min(max(rows_in_a_page, 1), _MOST_VALUES_AT_A_TIME)
         encoded = [path for path, leaf in self._encodable.items() if _is_worth_a_dictionary(leaf, sample)]
-        return pq.ParquetWriter(sink, self._arrow_schema, use_dictionary=encoded, write_batch_size=run, **self._options)
+        options = self._options | {"use_dictionary": encoded, "write_batch_size": run}
+        threads = min(pa.cpu_count(), len(self._arrow_schema), _MOST_THREADS)
+        if threads > 1 and has_threads_to_spare() and self._has_large_chunks(rows, sample):
+            return ThreadedEncoder(sink, self._arrow_schema, options, threads)
+        return PlainEncoder(sink, self._arrow_schema, options)
+
+    def _has_large_chunks(self, rows: "_Buffer", sample: pa.Table) -> bool:
+        """Tell whether row groups will be worth threads, which add some Python for each column chunk and page."""
+        enough = max(_THREADED_GROUP_BYTES, _THREADED_CHUNK_BYTES * len(self._leaves))
+        by_rows = self._group_rows * sample.nbytes / len(sample)
+        allowed = min(self._group_bytes, self._sizes.target, by_rows, MOST_BUFFERED)
+        return bool(allowed >= enough and rows.fill(enough) >= enough)
 
     def _room(self, rows: "_Buffer", written: int, shrinkage: float) -> float:
         """Return how many bytes of rows the next row group may have, or 0 to end the file."""
