@@ -34,6 +34,7 @@ from pyiceberg_planutil.writing.output import NewFiles
 
 _MOST_ROWS_IN_A_RESULT = 10_000
 _READ_AHEAD = 8 * MIB
+_MOST_CORES = 3  # which read as much as one group's writer can take
 
 
 class RowMap(NamedTuple):
@@ -67,7 +68,7 @@ class NotingReader(TaskReader):
                     yield part
 
         read_run = partial(read_splits, self._files, self._selection, read=Read)
-        yield from scheduled(read_run, map(whole_file, tasks), None, _READ_AHEAD)
+        yield from scheduled(read_run, map(whole_file, tasks), None, _READ_AHEAD, _MOST_CORES)
         for path, parts in noted.items():
             read[path] = BitMap64().union(BitMap64(), *parts)
             read[path].run_optimize()

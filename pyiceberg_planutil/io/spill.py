@@ -55,7 +55,7 @@ class Spill:
         with self._lock, temporary_folder_errors():
             self._file.seek(place.start)
             data = self._file.read(len(place))
-        return pa.ipc.open_stream(data).read_next_batch()
+        return pa.ipc.open_stream(pa.BufferReader(data)).read_next_batch()
 
     def pop(self, number: int) -> pa.RecordBatch:
         """Get a batch for the last time, and leave its memory to later ones."""

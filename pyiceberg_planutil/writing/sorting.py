@@ -16,6 +16,7 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from more_itertools import constrained_batches
 from pyiceberg.schema import Schema
 from pyiceberg.table.sorting import NullOrder, SortDirection, SortField, SortOrder
@@ -39,7 +40,7 @@ _MOST_RANGES = 64
 _SAMPLES_A_RANGE = 64
 _MOST_SAMPLED_BATCHES = 128
 _MOST_THREADS = 3
-_READ_AHEAD = 64 * MIB
+_READ_AHEAD = 32 * MIB
 
 
 @dataclass
@@ -82,7 +83,7 @@ class _Sort:
 
     def in_memory(self, batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
         rows = concatenated(list(batches))
-        return rows.take(order_of(self._keys(rows)))
+        return pc.take(rows, order_of(self._keys(rows)), boundscheck=False)
 
     def by_ranges(self, runs: Iterator[pa.RecordBatch], bounds: Sequence[Key], memory: int) -> Iterator[pa.RecordBatch]:
         with spilling(memory) as spill:
@@ -121,7 +122,7 @@ class _Sort:
         numbers = ranges_of(self._keys(run), bounds)
         counts = np.bincount(numbers)
         if counts.max() < len(run):
-            run = run.take(np.argsort(numbers, kind="stable"))
+            run = pc.take(run, np.argsort(numbers, kind="stable"), boundscheck=False)
         for number, (start, end) in enumerate(pairwise([0, *counts.cumsum().tolist()])):
             if start < end:
                 yield number, spill.add(run[start:end])

@@ -160,9 +160,10 @@ def test_a_sort_needs_few_descriptors_and_a_kill_leaves_nothing(create, tmp_path
     assert rows_in(*data_files(writer))["id"].to_pylist() == list(range(20_000))
 
 
-@pytest.mark.parametrize("large", ["_LARGE_IN_FILES", "_LARGE_IN_MEMORY"])
-def test_two_large_sorts_run_at_a_time_whatever_their_plans(create, monkeypatch, large):
-    monkeypatch.setattr(budget, large, 0)
+@pytest.mark.parametrize("expansion", [3, 0], ids=["by the files", "by the rows"])
+def test_large_sorts_take_turns_whatever_their_plans(create, monkeypatch, expansion):
+    monkeypatch.setattr(budget, "_SIZES", [budget._Size(above=0, at_once=2)])
+    monkeypatch.setattr(budget, "_USUAL_EXPANSION", expansion)
     plans = []
     for _ in range(3):
         writer = create(schema_of(id="long"))
