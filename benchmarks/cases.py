@@ -53,6 +53,13 @@ appends = partial(Case, work="read_appends", sides=("ours-stream", "ours-changes
 compact = partial(Case, work="compact", sides=("ours", "spark-sql"))
 append = partial(Case, table="warm-up", work="append", sides=("ours", "pyiceberg"), metrics=("per_batch",))
 merge = partial(Case, table="spark-10m", work="merge", options={"keys": 10_000})
+merges = partial(
+    merge,
+    sides=("ours",),
+    options={"keys": 10_000, "batches": 3, "served": True},
+    metrics=("per_batch",),
+    expected={"rows": 1_002_800, "merged": 29_744},
+)
 on_ray = partial(plan, sides=("ours-ray",), metrics=("seconds", "cpu_seconds", "peak_mb"), time_limit=300)
 engines = partial(Case, work="read", sides=("ours-ray", "ray", "ours-daft", "daft"), metrics=("seconds", "worker_mb"))
 
@@ -292,6 +299,12 @@ SINKS = [
           targets=(faster(5, "spark-sql"), faster(10, "spark-sql", goal=True))),
     merge("merge-v3", "The same in format v3", table="spark-10m-v3", sides=("ours-rest", "spark-v3"),
           targets=(Target("seconds", 1.1, "ours-rest", "merge-10k", side="ours-rest"),)),
+    merges("merge-files", "Three merges of 10,000 keys into 50 files", table="50-files"),
+    merges("merge-files-v3", "The same in format v3", table="50-files-v3",
+           targets=(within(1, "merge-files", "per_batch"),)),
+    merges("merge-s3", "The same in v2 on S3, 20 ms a request", table="s3-50-files"),
+    merges("merge-s3-v3", "The same in v3 on S3", table="s3-50-files-v3",
+           targets=(within(1, "merge-s3", "per_batch"),)),
     merge("merge-200th", "Merge 200 of 1,000 keys against the first", sides=("ours",),
           options={"keys": 1000, "batches": 200}, metrics=("per_batch", "batch_growth"), time_limit=400,
           targets=(Target("batch_growth", 3),)),
