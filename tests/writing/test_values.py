@@ -25,7 +25,7 @@ from pyiceberg.types import (
     TimestamptzType,
 )
 
-from pyiceberg_planutil import FileWriter, append_once, plan_scan
+from pyiceberg_planutil import FileWriter, append_once, merge_once, plan_scan
 from testbed.tables import TableWriter, schema_of, sqlite_catalog
 from tests.support.compaction import rows_in
 from tests.support.engines import connect_duckdb
@@ -280,3 +280,12 @@ def test_batches_may_differ_in_their_types_but_not_in_their_columns(writer):
     assert ids_written_as_advised(writer.table, iter(tables)) == [1, 2]
     with pytest.raises(ValueError, match="differs from their schema in the column text"):
         ids_written_as_advised(writer.table, iter([pa.table({"id": [0]}), *tables]))
+
+
+@pytest.mark.parametrize("sink", [append_once, functools.partial(merge_once, key="id")], ids=["append", "merge"])
+def test_the_sinks_read_objects_by_the_tables_types(create, made_up, sink):
+    table = create(schema_of(id="long", map=LONGS_BY_TEXT)).table
+    assert sink(table, next(made_up), pd.DataFrame({"id": [Decimal(1), 2], "map": [{"a": LARGE}, [("b", None)]]}))
+    assert read(table) == [(1, [("a", LARGE)]), (2, [("b", None)])]
+    with pytest.raises(TypeError, match=r"rows = rows\.collect"):
+        sink(table, next(made_up), pl.LazyFrame({"id": [3]}))
