@@ -6,6 +6,7 @@ however the keys are skewed. Equal rows keep their order.
 """
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,6 +26,7 @@ from pyiceberg.types import UUIDType
 from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.io.spill import Spill, spilling
 from pyiceberg_planutil.io.threads import Job, Pace, Prefetch, in_order
+from pyiceberg_planutil.io.waits import pause
 from pyiceberg_planutil.reader.batches import concatenated
 from pyiceberg_planutil.writing.ordering import Key, concatenated_keys, order_of, ranges_of
 from pyiceberg_planutil.writing.transforms import transformed
@@ -58,11 +60,11 @@ class _Range:
 
 def sorted_rows(batches: Iterable[pa.RecordBatch], order: SortOrder, schema: Schema) -> Iterator[pa.RecordBatch]:
     """Yield the rows in order. The batches begin with the columns of `schema`."""
-    with closing(_Sort(order, schema).whole(_runs(batches))) as ordered:
-        yield from islice(ordered, 1)  # which takes all the batches, on this thread
-        # Sorting goes on while a row group is being written.
-        with closing(Prefetch(ordered, pa.RecordBatch.get_total_buffer_size, _READ_AHEAD)) as ahead:
-            yield from ahead
+    ordered = _Sort(order, schema).whole(_runs(batches))
+    yield from islice(ordered, 1)  # which takes all the batches, on this thread
+    # Sorting goes on while a row group is being written.
+    with closing(Prefetch(ordered, pa.RecordBatch.get_total_buffer_size, _READ_AHEAD)) as ahead:
+        yield from ahead
 
 
 class _Sort:
@@ -70,7 +72,7 @@ class _Sort:
         self._fields = order.fields
         self._schema = schema
 
-    def whole(self, runs: Iterator[pa.RecordBatch]) -> Generator[pa.RecordBatch, None, None]:
+    def whole(self, runs: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         first = list(islice(runs, _RUNS_SORTED_WHOLE + 1))
         if len(first) > _RUNS_SORTED_WHOLE:
             # If the first rows are unlike the rest, a range comes out large. Its own bounds come from all its rows.
@@ -113,6 +115,8 @@ class _Sort:
         ranges = [_Range(number in of_bounds) for number in range(2 * len(bounds[0].values) + 1)]
         with closing(_on_threads(self._pieces(run, bounds, spill) for run in runs)) as pieces:
             for number, batch in pieces:
+                if not pause(0):  # A cut yields nothing for long, so it must look whether it is still wanted.
+                    raise CancelledError
                 ranges[number].batches.append(batch)
                 ranges[number].size_bytes += spill.sizes[batch]
         return [rows for rows in ranges if rows.batches]
