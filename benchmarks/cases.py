@@ -284,6 +284,8 @@ COMPACTION = [
     compact("compact-8-sorted", "Eight groups of 200 MB into a sort order, as if on 32 cores", "16-large-files",
             sides=("ours",), options=BY_KEY | {"cores": 32, "group_size": "250MB"}, expected={"rows": 64_000_000},
             time_limit=300, targets=(Target("peak_mb", 1500),)),
+    Case("compact-live", "Ten sorts of 400,000 rows on S3, beside a merge every second", "s3-20-files", "compact_live",
+         ("ours",), metrics=("per_batch",), expected={"commits": 10, "failed_merges": 0}, time_limit=300),
 ]
 
 SINKS = [

@@ -1,6 +1,7 @@
 """Compactions beside a process that merges every second."""
 
 import time
+from itertools import count
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -10,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 from pyiceberg.transforms import IdentityTransform
 
-from benchmarks import answers, tables
+from benchmarks import answers
 from benchmarks.copies import scratch
 from benchmarks.job import Answer, Job
 from benchmarks.tables import rows
-from pyiceberg_planutil import CommitConflictError, MicroBatchPlanner, PlanUtilError, ReadLimit, merge_once, plan_scan
+from pyiceberg_planutil import CommitConflictError, PlanUtilError, SourceBatch, merge_once, plan_scan
 from pyiceberg_planutil.compaction import plan_compaction
 from testbed.tables import sqlite_catalog
 
@@ -57,17 +58,16 @@ def _prices(found: pa.Table) -> np.ndarray:
 
 
 def _merge_until_told(folder: str, properties: dict[str, str], prices: np.ndarray, parent: Connection) -> None:
-    source = Job(tables.location(tables.BATCH_SOURCE), {}).table()
     rng, failures = np.random.default_rng(0), 0
-    with sqlite_catalog(Path(folder), **properties) as catalog, MicroBatchPlanner(source, start="earliest") as stream:
+    with sqlite_catalog(Path(folder), **properties) as catalog:
         table = catalog.load_table("db.live")
         parent.send(None)
-        for batch in stream.batches(ReadLimit(max_files=1)):
+        for number in count():
             next_start = time.monotonic() + 1
             ids = rng.choice(len(prices), _KEYS_IN_A_MERGE, replace=False)
             upserts = rows.events(ids)
             try:
-                merge_once(table, batch, upserts, key="id")
+                merge_once(table, SourceBatch("live", number), upserts, key="id")
                 prices[ids] = upserts["price"].to_numpy()
             except PlanUtilError:
                 failures += 1

@@ -208,6 +208,12 @@ def compact(job: Job) -> Answer:
     )
 
 
+def compact_live(job: Job) -> Answer:
+    from benchmarks.live import compact_beside_merges
+
+    return compact_beside_merges(job) if job.properties else compact(job)  # The table for warming up is local.
+
+
 def cold_start(job: Job) -> Answer:
     """An installed package has its bytecode, which a checkout may lack."""
     compileall.compile_dir(planutil.__path__[0], quiet=1)

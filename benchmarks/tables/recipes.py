@@ -46,6 +46,7 @@ RECIPES = {
     "10k-row-groups": Stored(1, 2_000_000, group_rows=200),
     "orc": Stored(4, 1_000_000, group_rows=250_000, format="orc"),
     "avro": Stored(4, 250_000, group_rows=1000, format="avro"),
+    "s3-20-files": Stored(20, 20_000),
     "s3-200-files": Stored(200, 20_000, appends=20),
     "1gb-updated": OneRowUpdated(42_000_000),
     "2k-files-append": WithSmallAppend(Phantom(1, 2000)),
