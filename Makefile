@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint conformance package bench
+.PHONY: demo test models lint conformance package bench
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo
@@ -10,6 +10,9 @@ demo: $(VENV)/.has-demo
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+models: $(VENV)/.has-test
+	MORE_HISTORIES=3 $(BIN)/pytest -q -n 2 --timeout 1200 tests/evolving
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check

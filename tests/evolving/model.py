@@ -1,9 +1,11 @@
 """Random rows and filters for any schema. A row is plain values by field id, so that no name is part of it."""
 
+import os
 from datetime import date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
+from hypothesis import settings
 from pyiceberg import expressions as ex
 from pyiceberg.schema import Schema
 from pyiceberg.types import ListType, MapType, NestedField, StructType
@@ -23,6 +25,12 @@ PROMOTIONS = {"int": "long", "float": "double", "decimal(3, 2)": "decimal(9, 2)"
 _NUMBERS = [-3, 0, 2, -1.5, 0.1, 2.6, Decimal("2.05"), Decimal("2.049"), 3_000_000_000]
 _LITERALS = {"string": VALUES["string"], "date": [*VALUES["date"], datetime(2024, 1, 2, 10)]}
 _COMPARISONS = [ex.EqualTo, ex.NotEqualTo, ex.LessThan, ex.LessThanOrEqual, ex.GreaterThan, ex.GreaterThanOrEqual]
+
+
+def histories(count, steps, **others):
+    """Give a state machine's settings. `make models` asks for more histories, and makes short ones longer."""
+    times = int(os.environ.get("MORE_HISTORIES", 1))
+    return settings(max_examples=count * times, stateful_step_count=steps if times == 1 else max(steps, 8), **others)
 
 
 def random_value(rng, kind, nullable=True):

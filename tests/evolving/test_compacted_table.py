@@ -1,6 +1,5 @@
 """Compaction as a step of the state machine: alone, and with another step between its rewrite and its commit."""
 
-from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 from more_itertools import map_reduce
@@ -9,7 +8,7 @@ from pyiceberg.transforms import parse_transform
 
 from pyiceberg_planutil import CommitConflictError, plan_scan
 from tests.evolving import test_evolving_table as base
-from tests.evolving.model import plain_columns, random_filter
+from tests.evolving.model import histories, plain_columns, random_filter
 from tests.support.compaction import data_files, delete_files, rewritten, rows_in
 from tests.support.writing import served
 
@@ -131,4 +130,4 @@ class CompactedTable(base.EvolvingTable):
 
 
 TestCompactedTable = CompactedTable.TestCase
-TestCompactedTable.settings = settings(max_examples=10, stateful_step_count=6)
+TestCompactedTable.settings = histories(10, steps=6)

@@ -8,7 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
-from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from pyiceberg.expressions import AlwaysTrue
@@ -387,4 +386,4 @@ class EvolvingTable(RuleBasedStateMachine):
 
 
 TestEvolvingTable = EvolvingTable.TestCase
-TestEvolvingTable.settings = settings(max_examples=25, stateful_step_count=10)
+TestEvolvingTable.settings = model.histories(25, steps=10)

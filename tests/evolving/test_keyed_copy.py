@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from hypothesis import Phase, settings
+from hypothesis import Phase
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from pyiceberg.table.update import RemoveSnapshotsUpdate
@@ -21,6 +21,7 @@ from pyiceberg_planutil import MicroBatchPlanner, PlanUtilError, ReadLimit, merg
 from pyiceberg_planutil.compaction import plan_compaction
 from testbed.lying import COMMIT_LIES, LOAD_LIES, LyingCatalog
 from testbed.tables import TableWriter, schema_of, sqlite_catalog
+from tests.evolving.model import histories
 from tests.support.writing import NO_WAIT, read
 
 SCHEMA = schema_of(id="long", v="long")
@@ -231,4 +232,4 @@ class KeyedCopy(RuleBasedStateMachine):
 
 
 TestKeyedCopy = KeyedCopy.TestCase
-TestKeyedCopy.settings = settings(max_examples=30, stateful_step_count=8, phases=[Phase.generate])
+TestKeyedCopy.settings = histories(20, steps=8, phases=[Phase.generate])

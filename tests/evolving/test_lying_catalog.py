@@ -4,7 +4,7 @@ from contextlib import suppress
 from itertools import count
 
 import pyarrow as pa
-from hypothesis import Phase, settings
+from hypothesis import Phase
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, rule
 
@@ -12,7 +12,7 @@ from pyiceberg_planutil import FileWriter, PlanUtilError, SourceBatch, append_on
 from pyiceberg_planutil.compaction import plan_compaction
 from testbed.lying import COMMIT_LIES, LOAD_LIES, LyingCatalog
 from tests.evolving import test_compacted_table as compacted
-from tests.evolving.model import as_arrow
+from tests.evolving.model import as_arrow, histories
 from tests.evolving.test_evolving_table import ID, RANDOM
 from tests.support.writing import NO_WAIT, named_files
 
@@ -117,6 +117,4 @@ class WrittenTable(compacted.CompactedTable):
 
 
 TestWrittenTable = WrittenTable.TestCase
-TestWrittenTable.settings = settings(
-    max_examples=8, stateful_step_count=4, phases=[Phase.generate]
-)  # seeds do not shrink
+TestWrittenTable.settings = histories(8, steps=4, phases=[Phase.generate])  # seeds do not shrink
