@@ -9,9 +9,11 @@ from pyiceberg.io import load_file_io
 from pyiceberg_planutil import CheckpointError, MicroBatchPlanner, ReadLimit, UnreadableFileError, plan_scan
 from pyiceberg_planutil.compaction import plan_compaction
 from pyiceberg_planutil.errors import Failure
+from pyiceberg_planutil.io import directory
 from testbed.azure import ACCOUNT, WAREHOUSE, azure_properties, azurite
 from testbed.s3 import FILE_IOS
 from testbed.tables import FORMATS, Layout, TableWriter, schema_of, sqlite_catalog
+from tests.support.hooks import must_run
 from tests.support.streaming import append, drain, ids
 
 
@@ -57,6 +59,28 @@ def test_a_checkpoint_is_resumed_and_taken_over(writer, kind, tmp_path):
     with pytest.raises(CheckpointError, match="Another consumer"):
         uncommitted.commit()
     assert drain(batches()) == []
+
+
+@pytest.mark.parametrize("kind", ["pyarrow"])
+def test_a_save_that_is_cut_short_leaves_the_state_before_it(writer, tmp_path, monkeypatch):
+    """Arrow makes an empty blob as it opens one. Here nothing more reaches the store."""
+
+    def batches():
+        return MicroBatchPlanner(writer.table).batches(ReadLimit(1), checkpoint=f"{WAREHOUSE}/{tmp_path.name}")
+
+    @must_run
+    def open_and_fail(path, content, io):
+        io.new_output(path).create(overwrite=True).close()
+        raise PermissionError("The store refuses")
+
+    append(writer, 1, 2, 3)
+    next(running := batches()).commit()
+    batch = next(running)
+    with monkeypatch.context() as patch:
+        patch.setattr(directory, "upload", open_and_fail)
+        with pytest.raises(CheckpointError, match="refuses"):
+            batch.commit()
+    assert drain(batches()) == [[2], [3]]
 
 
 def test_a_wrong_key_is_a_refusal_and_is_not_shown(writer, authority, kind):

@@ -67,11 +67,11 @@ def was_read(rows: object) -> bool:
 class GivenRows:
     """The rows that a caller has passed, with their Arrow schema. Iterate over them once, in a `with` block."""
 
-    def __init__(self, rows: ArrowStream, schema: Schema | None = None) -> None:
+    def __init__(self, rows: ArrowStream, schema: Schema) -> None:
         """The table's `schema` tells how to read a data frame's columns of Python objects."""
         check_is_stream(rows)
         self._rows = rows
-        self._reader = _reader_of(rows, schema or Schema())
+        self._reader = _reader_of(rows, schema)
         self.schema = self._reader.schema
 
     def __enter__(self) -> "GivenRows":

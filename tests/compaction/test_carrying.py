@@ -18,7 +18,7 @@ from pyiceberg_planutil.compaction import places, plan_compaction
 from pyiceberg_planutil.writing import moves, sorting
 from testbed.tables import Layout, TableWriter, schema_of, sqlite_catalog
 from tests.support.compaction import data_files, delete_files, entries, fill, ids, local, rewritten, stored_files
-from tests.support.writing import NO_WAIT, at_call, edit_metadata, named_files, read, served, some_batches
+from tests.support.writing import NO_WAIT, at_call, edit_metadata, named_files, read, served
 
 ALL = list(range(20))
 LINEAGE = "id", "_row_id", "_last_updated_sequence_number"
@@ -109,8 +109,7 @@ def test_the_rows_stay_the_same_whatever_was_deleted_when(rng, version, is_sorte
 
 @versions
 @pytest.mark.parametrize("is_sorted", [False, True])
-def test_a_merge_at_any_time_lets_the_compaction_commit(create, catalog, version, is_sorted):
-    batches = some_batches(catalog)
+def test_a_merge_at_any_time_lets_the_compaction_commit(create, made_up, version, is_sorted):
     for call in range(3):  # during the rewrite, before the load, and before the commit
         writer = create(schema_of(id="long", text="string"), version=version, properties=NO_WAIT)
         fill(writer, text="old")
@@ -120,7 +119,7 @@ def test_a_merge_at_any_time_lets_the_compaction_commit(create, catalog, version
 
         def merge(writer=writer, merged=merged):
             if not merged:
-                merged.append(merge_once(served(writer), next(batches), pa.table({"id": [6], "text": ["new"]}), "id"))
+                merged.append(merge_once(served(writer), next(made_up), pa.table({"id": [6], "text": ["new"]}), "id"))
 
         plan = plan_compaction(served(writer, meanwhile=at_call(call, merge)) if call else served(writer))
         snapshot = plan.run(progress=lambda _, call=call, merge=merge: call or merge())
@@ -134,7 +133,7 @@ def test_a_merge_at_any_time_lets_the_compaction_commit(create, catalog, version
 
 
 @versions
-def test_a_merge_that_loses_the_race_finds_its_rows_beside_the_carried_deletes(create, catalog, version):
+def test_a_merge_that_loses_the_race_finds_its_rows_beside_the_carried_deletes(create, made_up, version):
     writer = create(schema_of(id="long", text="string"), version=version, properties=NO_WAIT)
     files = fill(writer, text="old")
     sort_by(writer.table, "id")
@@ -142,7 +141,7 @@ def test_a_merge_that_loses_the_race_finds_its_rows_beside_the_carried_deletes(c
     delete_rows(writer, {files[0]: [0]})
 
     table = served(writer, meanwhile=at_call(2, lambda: plan.commit(results)))
-    merge_once(table, next(some_batches(catalog)), pa.table({"id": [1], "text": ["new"]}), "id")
+    merge_once(table, next(made_up), pa.table({"id": [1], "text": ["new"]}), "id")
 
     assert [snapshot.summary.operation.value for snapshot in table.snapshots()[-2:]] == ["replace", "overwrite"]
     assert (ids(writer.table), read(writer.table, "id", where="text = 'new'")) == (ALL[1:], [(1,)])

@@ -6,21 +6,13 @@ from uuid import uuid4
 
 import pytest
 
-from pyiceberg_planutil import FileWriter, MicroBatchPlanner, ReadLimit, plan_scan
+from pyiceberg_planutil import FileWriter, plan_scan
 from testbed.lying import LyingCatalog
-from testbed.manifests import ContentFile, live_entries, read_manifest_list
-from testbed.tables import TableWriter, schema_of
+from testbed.manifests import live_entries, read_manifest_list
 from tests.support.compaction import local, rows_in
 from tests.support.hooks import must_run
 
 NO_WAIT = {"commit.retry.min-wait-ms": "0", "commit.retry.max-wait-ms": "0"}
-
-
-def some_batches(catalog, count=20):
-    """Give the batches of a stream, for tests that make up their rows."""
-    source = TableWriter.create(catalog, schema_of(id="long"))
-    source.append(*(ContentFile(f"file:///unread/{number}.parquet", 1, 100) for number in range(count)))
-    return MicroBatchPlanner(source.table).batches(ReadLimit(max_files=1))
 
 
 def served(writer, **lies):

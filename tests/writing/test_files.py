@@ -15,13 +15,13 @@ from pyiceberg.expressions import EqualTo
 from pyiceberg.transforms import IdentityTransform, parse_transform
 from pyiceberg.types import GeographyType, GeometryType, ListType, MapType, NestedField, StringType, StructType
 
-from pyiceberg_planutil import FileWriter, UnsupportedError, append_once, plan_scan
+from pyiceberg_planutil import FileWriter, SourceBatch, UnsupportedError, append_once, plan_scan
 from pyiceberg_planutil.compaction import plan_compaction
 from testbed.manifests import read_manifest_list
 from testbed.tables import TableWriter, schema_of, sqlite_catalog
 from tests.support.compaction import data_files, local, rows_in
 from tests.support.values import KINDS, as_array, java_key, stored_values, transformed, transforms_of
-from tests.support.writing import served, some_batches
+from tests.support.writing import served
 
 PAGE_ROWS = "write.parquet.page-row-limit"
 
@@ -54,7 +54,7 @@ def test_any_rows_under_any_transform(name, data):
         kind = schema.find_type("x")
 
         files = FileWriter(table).write(pa.table({"id": range(len(values)), "x": as_array(values, kind)}))
-        append_once(table, next(some_batches(catalog, 1)), files)
+        append_once(table, SourceBatch("files", 0), files)
 
         assert repr(stored_values(plan_scan(table.scan()).to_arrow().sort_by("id")["x"])) == repr(values)
         for file in files:
