@@ -16,7 +16,7 @@ from pyiceberg.table import FileScanTask
 
 from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.core.files import Files, Ints
-from pyiceberg_planutil.expressions.predicates import Filter
+from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter
 from pyiceberg_planutil.io.casts import offsets_and_elements
 from pyiceberg_planutil.io.storage import is_local
 from pyiceberg_planutil.io.threads import map_in_order
@@ -47,6 +47,8 @@ class Query:
     """The fields whose share of each file is wanted, if any."""
     key_positions: Callable[[PartitionSpec], Sequence[int]] | None = None
     """Where a spec's partition values hold the grouping key, if there is one."""
+    has_residuals: bool = True
+    """Without them `files_of` takes all rows for matches, which spares writing a long filter as an expression."""
 
     def grouping_keys(self, spec: PartitionSpec, partitions: Iterable[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:
         """Yield the grouping key of each of some partitions of one spec."""
@@ -115,7 +117,8 @@ class FileFinder:
         return self._read(table, self._not_ruled_out(table, ranges), self._pruner.metrics_of | metrics_of)
 
     def files_of(self, entries: Entries, index: DeleteIndex) -> Files:
-        return EntryTasks(entries, index, self._pruner).files(self.query)
+        pruner = self._pruner if self.query.has_residuals else Pruner(EVERYTHING, self.query.schema)
+        return EntryTasks(entries, index, pruner).files(self.query)
 
     def _not_ruled_out(self, table: TableView, ranges: Sequence[ManifestRange]) -> list[ManifestRange]:
         skipped = self._pruner.ruled_out(table, [part.manifest for part in ranges])

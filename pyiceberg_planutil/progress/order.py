@@ -2,7 +2,7 @@
 
 from pyiceberg.table.snapshots import Operation
 
-from pyiceberg_planutil.manifests.snapshots import operation
+from pyiceberg_planutil.manifests.snapshots import has_expired_past, operation, parent_id
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.progress.batches import StreamBatch
 from pyiceberg_planutil.progress.positions import NOTHING_YET, StreamPosition
@@ -28,15 +28,22 @@ def repeats_rows(batch: StreamBatch, reached: StreamPosition) -> bool:
 
 
 def skips_rows(batch: StreamBatch, reached: StreamPosition) -> bool:
-    """Tell whether rows that can still be read lie between a position and a batch that starts after a whole commit."""
-    start, places = batch.span.start.offset, batch.ancestry
-    if reached.offset.snapshot_id not in places or start.snapshot_id not in places:
-        return False
-    if reached.offset.snapshot_id == start.snapshot_id:
+    """Tell whether rows may lie between a position and a batch that starts after a whole commit."""
+    start, last_read = batch.span.start.offset, reached.offset.snapshot_id
+    if last_read == start.snapshot_id:
         return not reached.finished and reached.offset != start
+    between = TableView.of(batch.plan.request).ancestry(start.snapshot_id, after=last_read)
+    is_linked = reached.finished and bool(between) and parent_id(between[0]) == last_read
+    return not is_linked or any(operation(snapshot) != Operation.REPLACE for snapshot in between)
+
+
+def may_be_of_source(batch: StreamBatch, position: StreamPosition) -> bool:
+    """Tell whether a position is at a snapshot of a batch's source, or may be at one that has expired."""
     source = TableView.of(batch.plan.request)
-    between = source.ancestry(start.snapshot_id, after=reached.offset.snapshot_id)
-    return not reached.finished or any(operation(snapshot) != Operation.REPLACE for snapshot in between)
+    if position.offset.snapshot_id in source.snapshots:
+        return True
+    oldest = source.snapshots[min(batch.ancestry, key=batch.ancestry.__getitem__)]
+    return has_expired_past(oldest, source.snapshots) and position.sequence_number < (oldest.sequence_number or 1)
 
 
 def gives_all_rows(batch: StreamBatch) -> bool:

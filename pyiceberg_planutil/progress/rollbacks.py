@@ -22,7 +22,10 @@ from pyiceberg_planutil.progress.record import (
     progress_at,
 )
 
-START_AFRESH = "empty the table, as by table.delete(), and use a new checkpoint with the default start"
+START_AFRESH = (
+    "use a new table, or empty the table if all its rows can be written again, and give every stream that writes to it"
+    " a new checkpoint with the default start"
+)
 
 
 class Rollback(NamedTuple):

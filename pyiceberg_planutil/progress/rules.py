@@ -7,7 +7,7 @@ from pyiceberg_planutil.errors import CheckpointError
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.progress.batches import KnownSink, SourceBatch, StreamBatch
 from pyiceberg_planutil.progress.ids import MOST_RANGES
-from pyiceberg_planutil.progress.order import fits_offsets, gives_all_rows, repeats_rows, skips_rows
+from pyiceberg_planutil.progress.order import fits_offsets, gives_all_rows, may_be_of_source, repeats_rows, skips_rows
 from pyiceberg_planutil.progress.record import Record, Source, key_of, keys_in, property_names
 from pyiceberg_planutil.progress.rollbacks import START_AFRESH, Rollback, current_record, rollback_of
 
@@ -47,6 +47,8 @@ def records_after(table: TableView, is_empty: bool, record: Record, batch: Sourc
     if is_first:
         record = _begun(table, record, others, batch)
     record = replace(record, source=batch.source, kept_in=batch.kept_in)
+    if is_first and is_empty:  # No stream has rows here, so none may keep a new checkpoint from writing its own.
+        others = [Record.stored(table.metadata, key) for key in keys_in(table.metadata) if key != record.key]
     replaced = (replace(other, replaced_by=record.key) for other in others)
     return [record.with_batch(batch.batch_id, None, batch.span), *replaced]
 
@@ -162,18 +164,28 @@ def _check_other_streams(record: Record, others: Sequence[Record], batch: Stream
     for other, position in sorted(reached, key=lambda pair: _place(pair[0], batch), reverse=True):
         if repeats_rows(batch, position):
             raise CheckpointError(
-                f"The table already has rows of batch {batch.batch_id}, from the stream {other.key} of the same source."
-                " Its checkpoint was lost or replaced, or both streams are running. To write all rows again, "
-                f"{START_AFRESH}. {_way_on(other)}"
+                f"The table already has rows from the stream {other.key}, up to an offset after the start of batch"
+                f" {batch.batch_id}. {_if_unrelated(other)}Its checkpoint was lost or replaced, or both streams are"
+                f" running. To write all rows again, {START_AFRESH}. {_way_on(other)}"
             )
     if reached and batch.started_at_latest and not record.ids.ranges:
         other, position = max(reached, key=lambda pair: _place(pair[0], batch))
         if skips_rows(batch, position):
             raise CheckpointError(
-                f"This new checkpoint starts after commits that the table has not had from the stream {other.key} of"
-                " the same source, whose checkpoint was lost or replaced. To leave them out, use a new checkpoint and"
-                f" pass this batch.start as its start. {_way_on(other)}"
+                f"This new checkpoint starts after commits that the table has not had from the stream {other.key}."
+                f" {_if_unrelated(other)}Its checkpoint was lost or replaced. To leave those commits out, use a new"
+                f" checkpoint and start={batch.span.start.offset!r}. {_way_on(other)}"
             )
+
+
+def _if_unrelated(other: Record) -> str:
+    if other.source is not None:
+        return ""
+    return (
+        "An earlier release recorded that stream without its source and filter. If it has others than this one, let it"
+        f" write one more batch, or if it has ended, remove the table property {property_names(other.key)[0]}. If it"
+        " has the same, the following holds. "
+    )
 
 
 def _begun(table: TableView, record: Record, others: Sequence[Record], batch: StreamBatch) -> Record:
@@ -186,10 +198,10 @@ def _begun(table: TableView, record: Record, others: Sequence[Record], batch: St
 
 
 def _of_unknown_source(table: TableView, batch: StreamBatch) -> list[Record]:
-    """Return the records in format version 1 that end at a snapshot of the batch's source. They name no filter."""
+    """Return the records in format version 1 that may be of the batch's source. They name no source and no filter."""
     old = (key for key in keys_in(table.metadata) if property_names(key)[2] not in table.metadata.properties)
     records = (_what_is_left(table, Record.stored(table.metadata, key)) for key in old)
-    return [record for record in records if record.position and record.position.offset.snapshot_id in batch.ancestry]
+    return [record for record in records if record.position and may_be_of_source(batch, record.position)]
 
 
 def _what_is_left(table: TableView, stored: Record) -> Record:

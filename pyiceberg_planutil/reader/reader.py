@@ -1,7 +1,8 @@
 """`TaskReader`: tasks in, Arrow batches out, in any process."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import starmap
 
 import pyarrow as pa
 from pyiceberg.table import BaseScan
@@ -15,7 +16,7 @@ from pyiceberg_planutil.reader.opening import TableFiles
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.reader.scheduling import READ_AHEAD, scheduled
 from pyiceberg_planutil.reader.selection import Selection
-from pyiceberg_planutil.reader.splits import read_splits
+from pyiceberg_planutil.reader.splits import read_by_file, read_splits
 
 
 class TaskReader:
@@ -54,9 +55,24 @@ class TaskReader:
 
     def batches(self, splits: Iterable[FileSplit], read_ahead: float = READ_AHEAD) -> Iterator[pa.RecordBatch]:
         """Stream splits in order, on `pyarrow.cpu_count()` threads, and on more while they wait for the network."""
+        return self._scheduled(partial(read_splits, self._files, self._selection), splits, read_ahead)
+
+    def mapped(
+        self, function: Callable[[str, pa.RecordBatch], pa.RecordBatch], splits: Iterable[FileSplit]
+    ) -> Iterator[pa.RecordBatch]:
+        """Stream what a function makes of each batch and its file's path. It runs on the threads that read."""
+        return self._scheduled(
+            lambda run: starmap(function, read_by_file(self._files, self._selection, run)), splits, READ_AHEAD
+        )
+
+    def _scheduled(
+        self,
+        read_run: Callable[[Sequence[FileSplit]], Iterator[pa.RecordBatch]],
+        splits: Iterable[FileSplit],
+        read_ahead: float,
+    ) -> Iterator[pa.RecordBatch]:
         files, selection = self._files, self._selection
         screen = None if selection.row_filter == EVERYTHING else partial(splits_that_may_match, files, selection)
-        read_run = partial(read_splits, files, selection)
         return Unforgetting(scheduled(read_run, splits, self._limit, read_ahead, screen=screen))
 
     def __repr__(self) -> str:

@@ -46,6 +46,15 @@ def read_splits(
         yield from joined(converted(alike_runs(decoded, len(selection.arrow_schema))))
 
 
+def read_by_file(
+    files: TableFiles, selection: Selection, splits: Sequence[FileSplit]
+) -> Iterator[tuple[str, pa.RecordBatch]]:
+    """Yield the same rows in batches that are each of one file, with its path."""
+    for part in _decoded(files, selection, splits, SplitRead):
+        for batch in converted([[part]]):
+            yield part.path, batch
+
+
 def _decoded(
     files: TableFiles, selection: Selection, splits: Iterable[FileSplit], kind: "type[SplitRead]"
 ) -> Iterator[Decoded]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyiceberg.conversions import from_bytes
 from pyiceberg.manifest import DataFile
@@ -18,12 +19,11 @@ from pyiceberg.schema import Schema, index_name_by_id
 from pyiceberg.types import PrimitiveType
 
 from pyiceberg_planutil.expressions.values import TIMESTAMP_TYPES
-from pyiceberg_planutil.io.casts import offsets_and_elements, storage
+from pyiceberg_planutil.io.casts import is_bytes, offsets_and_elements, storage
 from pyiceberg_planutil.progress.batches import SourceBatch, StreamBatch
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _WORD = 8
-_FIRST_BYTES = np.array([2 ** (8 * count) - 1 for count in range(_WORD + 1)], np.uint64)
 
 
 class Fingerprint(NamedTuple):
@@ -52,21 +52,29 @@ class Fingerprint(NamedTuple):
 
 
 class Tally:
-    """Adds up hashes of the values of each column."""
+    """Adds up hashes of the values of each column, and keeps the least and the greatest of its texts."""
 
     def __init__(self, batch: SourceBatch, schema: Schema) -> None:
         self._batch = batch
         self._schema = schema
         self._rows = 0
         self._sums = Counter[str]()
+        self._bounds: dict[tuple[str, int], list[bytes]] = {}
 
     def add(self, rows: pa.RecordBatch) -> None:
         self._rows += len(rows)
         for name, column in zip(rows.schema.names, rows.columns, strict=True):
             for number, leaf in enumerate(_leaves(column), 1):
-                self._sums[name] += number * _sum_of_hashes(leaf)
+                if len(leaf):
+                    self._sums[name] += number * _sum_of_hashes(leaf)
+                if len(leaf) and is_bytes(leaf.type):
+                    found = pc.min_max(leaf.cast(pa.large_binary())).as_py().values()
+                    bounds = sorted([*self._bounds.get((name, number), ()), *found])
+                    self._bounds[name, number] = [bounds[0], bounds[-1]]
 
     def of_values(self) -> Fingerprint:
+        for (name, _), (least, greatest) in self._bounds.items():
+            self._sums[name] += zlib.crc32(greatest, zlib.crc32(least))
         return self._fingerprint("values")
 
     def of_files(self, files: Sequence[DataFile]) -> Fingerprint:
@@ -107,48 +115,36 @@ def _short(value: object) -> str:
 
 def _leaves(array: pa.Array) -> Iterator[pa.Array]:
     """Yield the primitive values of a column that are not null."""
-    array = storage(array.drop_null() if array.null_count else array)
+    array = storage(array)
     if pa.types.is_struct(array.type):
         for member in array.flatten():
             yield from _leaves(member)
     elif pa.types.is_nested(array.type):
         yield from _leaves(offsets_and_elements(array)[1])
     else:
-        yield array
+        yield array.drop_null() if array.null_count else array
 
 
 def _sum_of_hashes(values: pa.Array) -> int:
+    """Of texts and bytes this takes the lengths and the sum of the bytes, since hashing each would slow a write."""
     kind = values.type
-    if not len(values):
-        return 0
     if pa.types.is_boolean(kind):
         return int(values.true_count) + 2**32 * len(values)
-    if pa.types.is_primitive(kind):
-        numbers = np.frombuffer(values.buffers()[1], f"<u{kind.byte_width}", values.offset + len(values))
-        return _mixed_sum(numbers[values.offset :] + _ODD)
-    if pa.types.is_decimal(kind):
-        values = values.view(pa.binary(kind.byte_width))
-    return _sum_over_bytes(values.cast(pa.large_binary()))
-
-
-def _sum_over_bytes(values: pa.Array) -> int:
-    """Hash each value's length, its first 8 bytes and its last 8. All the bytes are added up too."""
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+        width = min(kind.byte_width, _WORD)
+        start, count = values.offset * kind.byte_width, len(values) * kind.byte_width // width
+        return _mixed_sum(np.frombuffer(values.buffers()[1], f"<u{width}", count, start))
+    values = values.cast(pa.large_binary())
     _, offset_buffer, data = values.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int64, len(values) + 1, values.offset * _WORD)
+    offsets = np.frombuffer(offset_buffer, np.uint64, len(values) + 1, values.offset * _WORD)
     content = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
-    padded = np.concatenate([content, np.zeros(_WORD, np.uint8)])
-    word_at: NDArray[np.uint64] = np.ndarray(len(content) + 1, "<u8", padded, strides=(1,))
-    starts, lengths = offsets[:-1] - offsets[0], np.diff(offsets)
-    own_bytes = _FIRST_BYTES[np.minimum(lengths, _WORD)]
-    first = word_at[starts] & own_bytes
-    last = word_at[starts + np.maximum(lengths - _WORD, 0)] & own_bytes
-    return _mixed_sum(first * _ODD + last + lengths.view(np.uint64) + _ODD) + int(content.sum(dtype=np.uint64))
+    return _mixed_sum(np.diff(offsets)) + int(content.sum(dtype=np.uint64))
 
 
 def _mixed_sum(numbers: NDArray[np.uint64]) -> int:
-    """This changes `numbers`."""
-    numbers ^= numbers >> np.uint64(32)
-    numbers *= _ODD
-    numbers ^= numbers >> np.uint64(29)
-    numbers *= numbers
-    return int(numbers.sum())
+    hashes = numbers.astype(np.uint64)
+    hashes += _ODD
+    hashes ^= hashes >> np.uint64(32)
+    hashes *= _ODD
+    hashes *= hashes >> np.uint64(29)
+    return int(hashes.sum())

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyiceberg.schema import Schema
 
-from pyiceberg_planutil.changes.comparison import equal_runs
+from pyiceberg_planutil.changes.comparison import equal_runs, may_repeat
 from pyiceberg_planutil.changes.tasks import CHANGE_ORDINAL, CHANGE_TYPE, DELETE, INSERT
 from pyiceberg_planutil.core.files import Flags, Ints, firsts_of
 from pyiceberg_planutil.io.spill import Spill
@@ -51,7 +51,7 @@ class GivenChanges:
         self.is_insert: Flags = types <= _UPDATE_AFTER
         self.is_update: Flags = types == _UPDATE_AFTER
         self.versions = None if version_id is None else columns.pop()
-        order, self.lengths = equal_runs(comparable(columns))
+        order, self.lengths = _runs(comparable(columns))
         self.order = order if len(self.lengths) == len(order) else self._by_age(order)
         self.firsts = firsts_of(self.lengths)
         self.lasts: Ints = self.order[self.firsts + self.lengths - 1]
@@ -114,6 +114,14 @@ class GivenChanges:
         keys = np.arange(len(self.lengths)).repeat(self.lengths)
         by_age: Ints = order[np.lexsort([*(rank[order] for rank in ranks), keys])]
         return by_age
+
+
+def _runs(keys: pa.Table) -> tuple[Ints, Ints]:
+    """Return the `equal_runs` of keys, most of which usually come once."""
+    is_in_doubt = may_repeat(keys)
+    single, others = np.flatnonzero(~is_in_doubt), np.flatnonzero(is_in_doubt)
+    order, lengths = equal_runs(keys.take(others))
+    return np.concatenate([single, others[order]]), np.concatenate([np.ones(len(single), np.int64), lengths])
 
 
 def _are_upserts(names: Sequence[str], has_version: bool) -> bool:

@@ -1,6 +1,7 @@
 """A merge's rows beside the table's, under one version of its schema."""
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,15 @@ from pyiceberg_planutil.sinks.keys import Picker
 from pyiceberg_planutil.sinks.old_rows import OldRowFinder, OldRows
 from pyiceberg_planutil.writing.columns import Converter, changed_fields
 from pyiceberg_planutil.writing.head import Head
+
+
+class ValueNumbers(NamedTuple):
+    """The same number for rows that are equal. It means nothing for the rows of a key that was not chosen."""
+
+    given: Ints
+    old: Ints
+    is_bare: Flags
+    """Whether a given row has only nulls beside its key and its version."""
 
 
 class Matching:
@@ -43,9 +53,9 @@ class Matching:
         return self._finder.find(head)
 
     def versions(self, old: OldRows) -> tuple[pa.Array, pa.Array]:
-        """Return the version of each key's last given row, and of each old row."""
+        """Return the version of each given row, and of each old row."""
         assert self.changes.versions is not None
-        [given] = self._promoted(self._versioned, [self.changes.versions.take(self.changes.lasts)])
+        [given] = self._promoted(self._versioned, [self.changes.versions])
         pick = Picker(old.values.schema, self.schema, self._versioned)
         return given, pa.concat_arrays([given[:0], *(pick(batch)[0] for batch in old.values.to_batches())])
 
@@ -54,7 +64,7 @@ class Matching:
         convert = Converter(self.changes.arrow_schema, self.changes.schema, as_optional(fields))
         return map(convert, self.changes.rows(is_wanted))
 
-    def value_numbers(self, head: Head, old: OldRows, is_chosen: Flags, names: Collection[str]) -> tuple[Ints, Ints]:
+    def value_numbers(self, head: Head, old: OldRows, is_chosen: Flags, names: Collection[str]) -> ValueNumbers:
         """Number the given rows and the old rows of some keys, so that those equal in some given columns are alike."""
         changes = self.changes
         ids = {field.field_id for field in changes.schema.fields if field.name in names} & changes.given_ids
@@ -63,14 +73,17 @@ class Matching:
         keys = [column.filter(is_chosen) for column in self._keys]
         held = OldRowFinder(self.schema, changes.key_ids, keys, fields).find(head).values
         is_given = is_chosen[changes.key_numbers()]
-        order, lengths = equal_runs(
-            pa.Table.from_batches([*self.rows(is_given, fields), *held.to_batches()], held.schema)
-        )
+        given = pa.Table.from_batches(self.rows(is_given, fields), held.schema)
+        order, lengths = equal_runs(pa.concat_tables([given, held]))
 
         places = np.flatnonzero(np.concatenate([is_given, is_chosen[old.keys]]))
         numbers = np.full(len(changes) + len(old), -1)
         numbers[places[order]] = np.arange(len(lengths)).repeat(lengths)
-        return numbers[: len(changes)], numbers[len(changes) :]
+        is_bare = is_given.copy()
+        for field in fields:
+            if columns_of([field]).keys().isdisjoint([*changes.key_ids, *self._versioned]):
+                is_bare[is_given] &= given[field.name].is_null().to_numpy()
+        return ValueNumbers(numbers[: len(changes)], numbers[len(changes) :], is_bare)
 
     def _lacks_part_of(self, field: NestedField) -> bool:
         columns = columns_of([field]).items()

@@ -1,13 +1,16 @@
 """Applying each batch to an Iceberg table by key, exactly once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
+import numpy as np
 from pyiceberg.manifest import DataFile
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation
 
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.io.spill import Spill, spilling
+from pyiceberg_planutil.io.threads import map_in_order
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.progress.batches import SourceBatch, StreamBatch
 from pyiceberg_planutil.progress.record import Record
@@ -76,17 +79,18 @@ class _Merge:
         if self._version is None:
             check_merge_order(record, self._batch)
         matching = self._matching = self._matching_for(head.table)
-        old = matching.old_rows(head)
-        outcome = self._outcome(matching, head, old, record)
-
-        deleted = list(old.by_file(outcome.is_deleted))
-        self._deletes = self._deletes or DeleteWriter(files)
-        deletes = self._deletes.write(head, deleted)
-        data_files = self._write(NewRows(matching, outcome.is_written, old), head.table, files)
-        if not deletes:
-            return FileChanges(Operation.APPEND, data_files)
-        replaced = own_deletes(head, (delete for rows in deleted for delete in rows.delete_files))
-        return FileChanges(Operation.OVERWRITE if data_files else Operation.DELETE, [*data_files, *deletes], replaced)
+        changes = matching.changes
+        decide = cache(partial(self._decide, matching, head, record))
+        if changes.are_upserts and len(changes.lasts) == len(changes) and not (self._version or matching.carried):
+            new_rows = NewRows(matching, np.ones(len(changes), np.bool_), None)  # They need not wait for the old rows.
+        else:
+            old, outcome = decide()
+            new_rows = NewRows(matching, outcome.is_written, old)
+        steps = partial(self._delete, head, decide, files), partial(self._append, head.table, new_rows, files)
+        deleting, appending = map_in_order(lambda step: step(), steps, threads=2)
+        if not deleting.added or not appending.added:
+            return deleting if deleting.added else appending
+        return FileChanges(Operation.OVERWRITE, [*appending.added, *deleting.added], deleting.removed)
 
     def _matching_for(self, table: TableView) -> Matching:
         schema, has_lineage = table.schema, table.metadata.format_version >= 3
@@ -105,15 +109,25 @@ class _Merge:
         version = None if self._version is None else version_id(table.schema, self._version)
         return GivenChanges(self._rows, table.schema, key_ids(table.schema, self._key), version, self._spill)
 
-    def _outcome(self, matching: Matching, head: Head, old: OldRows, record: Record) -> Outcome:
-        batch, is_own = self._batch, old.were_added_after(record.loaded_after)
+    def _decide(self, matching: Matching, head: Head, record: Record) -> tuple[OldRows, Outcome]:
+        batch, old = self._batch, matching.old_rows(head)
+        is_own = old.were_added_after(record.loaded_after)
         if isinstance(batch, StreamBatch) and matching.changes.are_upserts:
             refuse_unlabelled_deletes(matching, head, old, batch)
             if self._version is None:
                 refuse_repeats_in_first_load(matching, old, is_own, batch)
-        return by_commit(matching, head, old, is_own, batch) if self._version is None else by_version(matching, old)
+        if self._version is None:
+            return old, by_commit(matching, head, old, is_own, batch)
+        return old, by_version(matching, head, old, batch)
 
-    def _write(self, rows: NewRows, table: TableView, files: NewFiles) -> list[DataFile]:
+    def _delete(self, head: Head, decide: Callable[[], tuple[OldRows, Outcome]], files: NewFiles) -> FileChanges:
+        old, outcome = decide()
+        deleted = list(old.by_file(outcome.is_deleted))
+        self._deletes = self._deletes or DeleteWriter(files)
+        replaced = own_deletes(head, (delete for rows in deleted for delete in rows.delete_files))
+        return FileChanges(Operation.DELETE, self._deletes.write(head, deleted), replaced)
+
+    def _append(self, table: TableView, rows: NewRows, files: NewFiles) -> FileChanges:
         if self._written is None or self._written[0] != rows:
             self._written = rows, DataFileWriter(table.metadata, keeps_lineage=rows.keeps_lineage).write(rows, files)
-        return self._written[1]
+        return FileChanges(Operation.APPEND, self._written[1])

@@ -20,12 +20,12 @@ from pyiceberg_planutil.writing.columns import Converter
 class NewRows:
     """Two are equal if they would write the same rows."""
 
-    def __init__(self, matching: Matching, is_written: Flags, old: OldRows) -> None:
+    def __init__(self, matching: Matching, is_written: Flags, old: OldRows | None) -> None:
         self._matching, self._is_written = matching, is_written
         self._old_numbers = np.zeros(0, np.int64)
         """For each row, its place in `_carried`, or -1."""
         self._carried: pa.Table | None = None
-        if matching.carried and len(old):
+        if matching.carried and old:
             old_of_key = np.full(len(matching.changes.lasts), -1)
             last_counts = _by_falling_row_id(old) if matching.has_lineage else np.arange(len(old))
             old_of_key[old.keys[last_counts]] = last_counts

@@ -1,6 +1,8 @@
 """Finding the rows of a table that have some keys. Only the needed columns are read, in the files that may hold one."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +15,6 @@ from pyiceberg.table import FileScanTask
 from pyiceberg.types import NestedField
 
 from pyiceberg_planutil.arguments import MIB
-from pyiceberg_planutil.changes.comparison import equal_runs
 from pyiceberg_planutil.core.files import Flags, Ints, data_sequence_number, v3_field
 from pyiceberg_planutil.expressions.columns import columns_of
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter, Op, Predicate, all_of
@@ -25,14 +26,16 @@ from pyiceberg_planutil.reader.equality import as_key
 from pyiceberg_planutil.reader.positions import to_bitmap
 from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.request import ScanRequest
-from pyiceberg_planutil.reader.selection import FILE_COLUMN, POSITION_COLUMN, ROW_ID_COLUMN
+from pyiceberg_planutil.reader.selection import POSITION_COLUMN, ROW_ID_COLUMN
 from pyiceberg_planutil.sinks.batch_rows import as_optional
 from pyiceberg_planutil.sinks.keys import Picker, comparable
+from pyiceberg_planutil.sinks.lookups import NumberLookup, is_one_number, joined
 from pyiceberg_planutil.writing.columns import Converter, changed_fields
 from pyiceberg_planutil.writing.delete_files import DeletedRows
 from pyiceberg_planutil.writing.head import Head, identity, whole_file
 
-_MOST_LISTED_VALUES = 100_000  # More prune little better than their range does, and make a slow filter.
+_MOST_LISTED_FOR_FILES = 100_000  # More values prune little better than their range does, and make a slow filter.
+_MOST_LISTED_FOR_ROWS = 2_000  # More numbers leave few pages to skip, and a `NumberLookup` is quicker than a filter.
 _FEWEST_JOINED_BYTES = 128 * MIB
 
 
@@ -84,9 +87,15 @@ class OldRowFinder:
     ) -> None:
         """`fields` are the columns to give. They may be parts of the table's, and `_row_id`."""
         self._schema, self._key_ids = schema, key_ids
-        self._wanted = comparable(keys).append_column("key", pa.arange(0, len(keys[0])))
-        self._filter = all_of(map(_may_hold, map(schema.find_field, key_ids), keys))
-        self._finder = FileFinder(Query(self._filter, schema), SCAN_CACHE)
+        self._wanted = comparable(keys)
+        self._lookup = NumberLookup(self._wanted[0].chunk(0)) if is_one_number(self._wanted) else None
+
+        def may_hold(most_listed: int) -> Filter:
+            return all_of(map(partial(_may_hold, most_listed=most_listed), map(schema.find_field, key_ids), keys))
+
+        file_filter = may_hold(_MOST_LISTED_FOR_FILES)
+        self._row_filter = may_hold(_MOST_LISTED_FOR_ROWS) if self._lookup else file_filter
+        self._finder = FileFinder(Query(file_filter, schema, has_residuals=False), SCAN_CACHE)
         self._found: dict[Hashable, _Matches | None] = {}
         self._fields = as_optional(fields)
         self._value_schema = Converter(pa.schema([]), schema, self._fields).schema
@@ -105,31 +114,37 @@ class OldRowFinder:
         """Yield the path of each file that has one of the keys, with those rows."""
         if not tasks:
             return
-        selected = self._selected()
-        reader = TaskReader(ScanRequest(table.metadata, table.io, self._schema, selected, self._filter, None, True))
+        selected, paths = self._selected(), list(dict.fromkeys(task.file.file_path for task in tasks))
+        file_numbers = {path: np.int32(number) for number, path in enumerate(paths)}
+        reader = TaskReader(ScanRequest(table.metadata, table.io, self._schema, selected, self._row_filter, None, True))
         pick = Picker(reader.schema, selected, self._key_ids)
         convert = Converter(reader.schema, selected, self._fields)
-        located_by = [FILE_COLUMN.name, POSITION_COLUMN.name]
+        value_names = [f"value {name}" for name in self._value_schema.names]
 
-        # A join passes over all the keys each time, so it is given at least as much.
-        at_once = max(self._wanted.nbytes, _FEWEST_JOINED_BYTES)
-        batches = reader.batches(map(whole_file, tasks))
-        places: list[pa.Table] = []
-        values: list[pa.RecordBatch] = []
+        def located(path: str, batch: pa.RecordBatch) -> pa.RecordBatch:
+            """Return the rows that may have a key, with that key or else with its columns."""
+            keys = comparable(pick(batch))
+            if self._lookup is None:
+                columns = {name: keys[name].chunk(0) for name in keys.column_names}
+            else:
+                rows, places = self._lookup.find(keys[0].chunk(0))
+                batch, columns = batch.take(rows), {"key": places}
+            columns |= {"file": np.full(len(batch), file_numbers[path]), "position": batch[POSITION_COLUMN.name]}
+            return pa.record_batch(columns | dict(zip(value_names, convert(batch).columns, strict=True)))
+
+        batches = reader.mapped(located, map(whole_file, tasks))
+        matched = list(map(pa.table, batches) if self._lookup else self._joined(batches))
+        if matched:
+            rows = pa.concat_tables(matched)
+            values = pa.Table.from_arrays(rows.select(value_names).columns, schema=self._value_schema)
+            yield from ((paths[number], matches) for number, matches in _by_file(rows, values))
+
+    def _joined(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+        names, at_once = self._wanted.column_names, max(self._wanted.nbytes, _FEWEST_JOINED_BYTES)
         for run in constrained_batches(batches, at_once, get_len=lambda batch: batch.nbytes, strict=False):
-            matched = self._matched(pa.concat_tables(comparable(pick(batch)) for batch in run))
-            rows = pa.Table.from_batches(run).take(matched["row"])
-            places.append(rows.select(located_by).append_column("key", matched["key"]))
-            if self._fields:
-                values += map(convert, rows.to_batches())
-        if places:
-            yield from _by_file(pa.concat_tables(places), pa.Table.from_batches(values, self._value_schema))
-
-    def _matched(self, keys: pa.Table) -> pa.Table:
-        """Return each row that has one of the keys, in order, with the number of its key."""
-        numbered = keys.append_column("row", pa.arange(0, len(keys)))
-        joined = numbered.join(self._wanted, keys.column_names, join_type="inner", use_threads=False)
-        return joined.select(["row", "key"]).sort_by("row")
+            rows = pa.Table.from_batches(run)
+            found, places = joined(rows, self._wanted, names)
+            yield rows.drop_columns(names).take(found).append_column("key", [places])
 
     def _selected(self) -> Schema:
         columns = columns_of(self._schema.fields)
@@ -141,34 +156,32 @@ class OldRowFinder:
         own = changed_fields(
             self._schema.fields, lambda f: f if f.field_id in ids or f.field_id not in columns else None
         )
-        return Schema(*own, FILE_COLUMN, POSITION_COLUMN, *lineage)
+        return Schema(*own, POSITION_COLUMN, *lineage)
 
 
 def _state(task: FileScanTask) -> Hashable:
     return v3_field(task.file, "first_row_id"), frozenset(map(identity, task.delete_files))
 
 
-def _by_file(places: pa.Table, values: pa.Table) -> Iterator[tuple[str, _Matches]]:
-    order, lengths = equal_runs(places.select([FILE_COLUMN.name]))
-    keys, positions = places["key"].to_numpy(), places[POSITION_COLUMN.name].to_numpy()
-    values, start = values.take(order) if values.num_columns else values, 0
-    for length in lengths.tolist():
-        own = order[start : start + length]
-        yield places[FILE_COLUMN.name][own[0]].as_py(), _Matches(keys[own], positions[own], values.slice(start, length))
-        start += length
+def _by_file(rows: pa.Table, values: pa.Table) -> Iterator[tuple[int, _Matches]]:
+    """The rows come file by file."""
+    files, keys, positions = (rows[name].to_numpy() for name in ("file", "key", "position"))
+    bounds = [0, *(np.flatnonzero(np.diff(files)) + 1).tolist(), len(files)] if len(files) else []
+    for start, stop in pairwise(bounds):
+        yield int(files[start]), _Matches(keys[start:stop], positions[start:stop], values.slice(start, stop - start))
 
 
-def _may_hold(field: NestedField, values: pa.Array) -> Filter:
+def _may_hold(field: NestedField, values: pa.Array, most_listed: int) -> Filter:
     """Return a filter that passes at least the rows that have one of some values in a column."""
     if pa.types.is_floating(values.type):  # Filters compare NaN in another way than keys do.
         return EVERYTHING
-    distinct = values.unique()
-    distinct = as_key(distinct) if pa.types.is_temporal(distinct.type) else distinct
+    values = as_key(values) if pa.types.is_temporal(values.type) else values
 
     def predicate(op: Op, literals: Sequence[Any]) -> Predicate:
         return Predicate(field.field_id, field.field_type, op, tuple(literals))
 
-    if len(distinct) <= _MOST_LISTED_VALUES:
+    may_be_few = len(values[: most_listed + 1].unique()) <= most_listed
+    if may_be_few and len(distinct := values.unique()) <= most_listed:
         return predicate(Op.IN, distinct.sort().to_pylist())
-    least, greatest = pc.min_max(distinct).as_py().values()
+    least, greatest = pc.min_max(values).as_py().values()
     return all_of([predicate(Op.GE, [least]), predicate(Op.LE, [greatest])])

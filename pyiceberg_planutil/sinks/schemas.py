@@ -20,7 +20,10 @@ from pyiceberg_planutil.progress.batches import SourceBatch, StreamBatch
 from pyiceberg_planutil.progress.record import Record
 from pyiceberg_planutil.reader.selection import METADATA_COLUMNS
 from pyiceberg_planutil.sinks.batch_rows import CHANGE_NAMES
+from pyiceberg_planutil.sinks.new_columns import new_columns
+from pyiceberg_planutil.writing.columns import is_pandas_index
 from pyiceberg_planutil.writing.operation import SchemaChange
+from pyiceberg_planutil.writing.values import may_hold
 
 _Edit: TypeAlias = Callable[[UpdateSchema], object]
 
@@ -110,7 +113,13 @@ def column_ids(sink: Schema, record: Record, batch: SourceBatch, given: pa.Schem
 def schema_change(table: Table, record: Record, batch: SourceBatch, given: pa.Schema) -> SchemaChange | None:
     """Return what gives a table the source's changes of schema, and the columns that only the rows have."""
     transaction, schema = Transaction(table), table.schema()
-    for step in partial(_drops, table), _renames, _promotions, partial(_additions, table, batch, given):
+    for step in (
+        partial(_drops, table),
+        _renames,
+        _promotions,
+        partial(_additions, table, given),
+        partial(_own_additions, given),
+    ):
         if edits := list(step(_Pairing(schema, record, batch, given))):
             with transaction.update_schema() as update:
                 for edit in edits:
@@ -148,10 +157,8 @@ def _promotions(pairing: _Pairing) -> Iterator[_Edit]:
             yield partial(UpdateSchema.make_column_optional, path=pair.path)
 
 
-def _additions(table: Table, batch: SourceBatch, given: pa.Schema, pairing: _Pairing) -> Iterator[_Edit]:
-    """A column that the rows have as the source gave it gets the source's type, and any other that of its values."""
-    planned = batch.plan.schema if isinstance(batch, StreamBatch) else pa.schema([])
-    present = {*CHANGE_NAMES, *(field.name for field in pairing.sink.fields)}
+def _additions(table: Table, given: pa.Schema, pairing: _Pairing) -> Iterator[_Edit]:
+    """A source's column gets the source's type, whatever a data frame made of it, if it may hold the values."""
     for pair in pairing.pairs():
         if pair.sink or pair.source is None:
             continue
@@ -161,9 +168,7 @@ def _additions(table: Table, batch: SourceBatch, given: pa.Schema, pairing: _Pai
                 f"The source's new column {'.'.join(pair.path)} has a default, which only a table of format v3 can give"
                 " to its old rows. Upgrade the table, or add the column to it yourself"
             )
-        is_unchanged = pair.parent or given.field(field.name).type == planned.field(field.name).type
-        if is_unchanged or field.initial_default is not None:
-            present.add(".".join(pair.path))
+        if pair.parent or may_hold(field.field_type, given.field(field.name).type):
             yield partial(
                 UpdateSchema.add_column,
                 path=pair.path,
@@ -171,9 +176,12 @@ def _additions(table: Table, batch: SourceBatch, given: pa.Schema, pairing: _Pai
                 doc=field.doc,
                 default_value=field.initial_default,
             )
-    # A column of the null type has only nulls, and does not tell which type it will have.
-    if others := [f.with_nullable(True) for f in given if f.name not in present and f.type != pa.null()]:
-        yield partial(UpdateSchema.union_by_name, new_schema=pa.schema(others), format_version=table.format_version)
+
+
+def _own_additions(given: pa.Schema, pairing: _Pairing) -> Iterator[_Edit]:
+    columns = [field for field in given if field.name not in CHANGE_NAMES and not is_pandas_index(field.name)]
+    for path, kind in new_columns(columns, pairing.sink.as_struct()):
+        yield partial(UpdateSchema.add_column, path=path, field_type=kind)
 
 
 def _is_promotion(old: IcebergType, new: IcebergType) -> bool:

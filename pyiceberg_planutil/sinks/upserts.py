@@ -32,7 +32,7 @@ def refuse_repeats_in_first_load(matching: Matching, old: OldRows, is_own: Flags
         raise ValueError(
             f"The key is not unique: the source has several rows with {changes.key(old.keys[is_own][0])}, and a first"
             f" load does not tell which came last. {PASS_VERSION}. {LABEL_UPSERTS}. Or delete the extra rows in the"
-            f" source, {START_AFRESH}"
+            f" source, then {START_AFRESH}"
         )
 
 
@@ -51,8 +51,8 @@ def refuse_unlabelled_deletes(matching: Matching, head: Head, old: OldRows, batc
         is_suspect = loses_rows
     if not is_suspect.any():
         return
-    given_values, old_values = matching.value_numbers(head, old, is_suspect, _lasting_columns(matching, batch))
-    is_suspect[old.keys[given_values[changes.lasts][old.keys] != old_values]] = False
+    values = matching.value_numbers(head, old, is_suspect, _lasting_columns(matching, batch))
+    is_suspect[old.keys[values.given[changes.lasts][old.keys] != values.old]] = False
     if is_suspect.any():
         raise _unlabelled_error(matching, int(is_suspect.argmax()))
 

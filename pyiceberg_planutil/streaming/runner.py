@@ -225,7 +225,7 @@ class MicroBatchPlanner:
             return self._new_state(), None
         opened: tuple[State, Checkpoint | None]
         if isinstance(checkpoint, TableCheckpoint):
-            in_table = OpenTableCheckpoint(checkpoint, self._offsets.source, self._start, self._new_state)
+            in_table = OpenTableCheckpoint(checkpoint, self._offsets, self._start, self._new_state)
             opened = in_table.state, in_table
         else:
             opened = self._resume(open_directory(checkpoint, file_io(self._offsets.table), self._closed))

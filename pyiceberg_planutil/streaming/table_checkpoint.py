@@ -12,17 +12,18 @@ from pyiceberg.table import Table
 from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Operation
 
-from pyiceberg_planutil.errors import CheckpointError
+from pyiceberg_planutil.errors import CheckpointError, HistoryError
 from pyiceberg_planutil.io.catalogs import confirmed, name_of
 from pyiceberg_planutil.manifests.table import TableView
 from pyiceberg_planutil.progress.batches import KnownSink, KnownSinks, StreamBatch, check_stream_id, view_of
 from pyiceberg_planutil.progress.positions import StreamingOffset, StreamPosition
 from pyiceberg_planutil.progress.record import Record, Source, key_of
-from pyiceberg_planutil.progress.rollbacks import current_record
+from pyiceberg_planutil.progress.rollbacks import START_AFRESH, current_record
 from pyiceberg_planutil.progress.rules import others_of, out_of_step
 from pyiceberg_planutil.sinks.append import append_once
 from pyiceberg_planutil.streaming.checkpoint import MAX_PENDING, Batch, State, log_commit, require_same_stream
 from pyiceberg_planutil.streaming.offsets import Start
+from pyiceberg_planutil.streaming.planner import OffsetPlanner
 from pyiceberg_planutil.writing.checks import require_catalog
 from pyiceberg_planutil.writing.commit import Commit
 from pyiceberg_planutil.writing.head import Head
@@ -52,9 +53,12 @@ class TableCheckpoint:
 
 
 class OpenTableCheckpoint:
-    def __init__(self, checkpoint: TableCheckpoint, source: Source, start: Start, initial: Callable[[], State]) -> None:
+    def __init__(
+        self, checkpoint: TableCheckpoint, offsets: OffsetPlanner, start: Start, initial: Callable[[], State]
+    ) -> None:
         """Read a checkpoint. A new one goes on after a folder's stream into the table, or else is `initial()`."""
-        self._checkpoint, self._source = checkpoint, source
+        self._checkpoint = checkpoint
+        self._source = source = offsets.source
         self._lock = Lock()
         table = view_of(confirmed(checkpoint.table))
         state = stored_state(table, checkpoint.name)
@@ -67,6 +71,8 @@ class OpenTableCheckpoint:
             self.state = state
             return
         adopted = _end_of_folder_stream(table, source, key_of(checkpoint.name), start)
+        if adopted:
+            _require_history(offsets, adopted)
         self.state = replace(initial(), stream_id=checkpoint.name)
         if adopted or start == "latest":  # Another run would start elsewhere.
             self.skip_to(adopted or self.state.committed)
@@ -131,6 +137,18 @@ def _end_of_folder_stream(table: TableView, source: Source, key: str, start: Sta
         return None
     was_emptied = start == "snapshot" and not Head(table, MAIN_BRANCH).data_manifests
     return None if was_emptied else others[0].position
+
+
+def _require_history(offsets: OffsetPlanner, position: StreamPosition) -> None:
+    """A folder also moves past commits with no rows, so it may go on where the table's last batch cannot."""
+    try:
+        offsets.ask(lambda timeline: timeline.history.locate(position), refresh=True)
+    except HistoryError as error:
+        raise CheckpointError(
+            "The source no longer has the commits after the last batch that a folder's stream wrote to this table. Let"
+            " that stream commit all its batches, and pass the offset that planutil status then shows as start. If the"
+            f" folder is lost, {START_AFRESH}"
+        ) from error
 
 
 def _is_whole_folder_stream(record: Record, source: Source) -> bool:

@@ -17,7 +17,7 @@ from pyiceberg_planutil.reader.projection import Projection
 from pyiceberg_planutil.writing.rows import GivenRows
 from pyiceberg_planutil.writing.values import fitted
 
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+is_pandas_index = re.compile(r"__index_level_\d+__").fullmatch
 
 
 class Converter:
@@ -77,7 +77,7 @@ class GivenColumns:
         no_rows = pa.record_batch([pa.nulls(0, kind) for kind in rows.schema.types], names=rows.schema.names)
         self._declared = self._fitted(no_rows).schema
         self._convert = Converter(self._declared, schema, fields)
-        ignored = [*ignored, *filter(_PANDAS_INDEX.fullmatch, set(rows.schema.names) - self._kinds.keys())]
+        ignored = [*ignored, *filter(is_pandas_index, set(rows.schema.names) - self._kinds.keys())]
         if unknown := [path for path in self._convert.unknown_columns if path[0] not in ignored]:
             raise _unknown_columns_error(rows, schema, unknown)
         self.given_ids = self._convert.given_ids

@@ -67,6 +67,14 @@ def fitted(array: pa.Array, kind: IcebergType, name: str) -> pa.Array:
         return _primitive(array, wanted)
 
 
+def may_hold(kind: IcebergType, given: pa.DataType) -> bool:
+    """Tell whether a column may take values of a type. Of nested types, the members are not looked at."""
+    given = given.value_type if types.is_dictionary(given) else given
+    if given == pa.null() or not kind.is_primitive:
+        return bool(given == pa.null() or types.is_nested(given))
+    return _may_fit(given, kind, schema_to_pyarrow(kind))
+
+
 def mismatch(name: str, given: object, kind: IcebergType) -> ValueError:
     return ValueError(f"The column {name} is {given}, but the table's is {kind}")
 

@@ -3,11 +3,12 @@
 import re
 from datetime import datetime, timezone
 from itertools import count
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from pyiceberg.types import IntegerType, ListType, LongType, NestedField, StringType, StructType
+from pyiceberg.types import IntegerType, ListType, LongType, NestedField, StringType, StructType, UUIDType
 
 from pyiceberg_planutil import (
     CheckpointError,
@@ -67,6 +68,32 @@ class TestASourceThatRepeatsAKey:
         source.delete(files[removed])
         sync(source, copy, rows=rows)
         assert read(copy, "id", "v") == read(source.table)
+
+    def test_whose_old_row_the_copy_never_had(self, source, copy):
+        old = put(source, (1, "old"))
+        sync(source, copy, start="latest")
+        put(source, (1, "new"))
+        source.delete(old)
+        sync(source, copy)
+        assert read(copy) == [(1, "new")]
+
+    @pytest.mark.parametrize("syncs_between", [False, True])
+    def test_with_the_same_version(self, create, syncs_between):
+        source, copy = (create(schema_of(id="long", v="string", at="long")) for _ in range(2))
+        old, new = (source.data_file({"id": [1], "v": [text], "at": [5]}) for text in ("old", "new"))
+        for number, change in enumerate([source.append, source.append, source.delete, source.delete]):
+            change([old, new][number % 2])
+            if number != 1 or syncs_between:
+                sync(source, copy.table, merge={"version": "at"})
+            if number >= 2:
+                assert read(copy.table) == read(source.table)
+
+    def test_with_a_higher_version_that_it_takes_back(self, source, copy):
+        put(source, (1, "a"))
+        sync(source, copy)
+        source.delete(put(source, (1, "b")))
+        sync(source, copy, merge={"version": "v"})
+        assert read(copy) == [(1, "a")]
 
     def test_in_changes_that_come_from_no_stream(self, source, copy):
         old = put(source, (1, "old"))
@@ -274,6 +301,30 @@ def test_a_schema_is_changed_once_whatever_the_catalog_answers(create, made_up, 
     table = served(create(schema_of(id="long"), properties=NO_WAIT), commits=[lie])
     assert append_once(table, next(made_up), pa.table({"id": [1], "new": ["a"]}), follow_schema=True)
     assert (read(table), len(table.schemas())) == ([(1, "a")], 2)
+
+
+@pytest.mark.parametrize("frame", ["to_pandas", "to_polars"])
+def test_a_new_column_gets_its_sources_type_through_a_frame(source, copy, frame):
+    source.table.update_schema().add_column("n", LongType()).add_column("u", UUIDType()).commit()
+    source.append({"id": [1, 2], "n": [7, None], "u": [UUID(int=1).bytes, None]})
+    sync(source, copy, rows=lambda batch: getattr(batch.plan, frame)(), merge={"follow_schema": True})
+    assert (copy.schema().fields, read(copy)) == (source.table.schema().fields, read(source.table))
+
+
+def test_new_columns_of_the_rows_get_types_that_hold_them(create, made_up):
+    table = create(schema_of(home=StructType(NestedField(9, "zip", "long")))).table
+    rows = {
+        "home": [{"zip": 1.0, "city": "a"}],
+        "at": pa.array([10**9], pa.timestamp("ns", "Europe/Paris")),
+        "time": pa.array([1000], pa.time64("ns")),
+        "n": pa.array([2**32 - 1], pa.uint32()),
+        "tags": pa.array([[{"kind": "a"}]]),
+        "kind": pa.array(["a"]).dictionary_encode(),
+    }
+    append_once(table, next(made_up), pa.table(rows), follow_schema=True)
+    assert read(table) == [tuple(pa.table(rows).to_pylist()[0].values())]
+    with pytest.raises(ValueError, match="Cannot add the column wait"):
+        append_once(table, next(made_up), pa.table({"wait": pa.array([1], pa.duration("s"))}), follow_schema=True)
 
 
 def test_a_copy_keeps_the_column_that_it_is_partitioned_by(source, create):

@@ -9,7 +9,15 @@ from datetime import datetime, timezone
 import pyarrow as pa
 import pytest
 
-from pyiceberg_planutil import CheckpointError, MicroBatchPlanner, ReadLimit, SourceBatch, TableCheckpoint, append_once
+from pyiceberg_planutil import (
+    CheckpointError,
+    MicroBatchPlanner,
+    ReadLimit,
+    SourceBatch,
+    StreamingOffset,
+    TableCheckpoint,
+    append_once,
+)
 from testbed.tables import TableWriter, schema_of
 from tests.support.streaming import append, compact, expire
 from tests.support.writing import read
@@ -89,6 +97,26 @@ class TestALostFolder:
             copy(source, sink, folder, start="latest")
         copy(source, sink, folder / "new", start=advised_start(error))
         assert held(sink) == [3, 4, 5]
+
+    def test_with_the_latest_start_is_refused_after_an_expiry_too(self, source, sink, folder):
+        copy(source, sink, folder / "lost")
+        append(source, 3)
+        append(source, 4)
+        expire(source, *source.table.snapshots()[:-1])
+        copy(source, sink, folder / "new", start="latest")
+        append(source, 5)
+        with pytest.raises(CheckpointError, match="starts after commits") as error:
+            copy(source, sink, folder / "new", start="latest")
+        copy(source, sink, folder, start=eval(re.search(r"start=(StreamingOffset\(.*?\))", str(error.value))[1]))
+        assert held(sink) == [1, 2, 5]
+
+    def test_lets_every_stream_fill_a_shared_table_again(self, source, sink, create, folder):
+        append(other := create(schema_of(id="long")), 3)
+        for run in "ab":
+            sink.delete()
+            copy(source, sink, folder / run / "one")
+            copy(other, sink, folder / run / "other")
+            assert held(sink) == [1, 2, 3]
 
     def test_may_fill_a_table_that_was_emptied(self, source, sink, folder):
         copy(source, sink, folder / "lost")
@@ -299,6 +327,19 @@ class TestATableCheckpoint:
         copy(source, sink, kept, start=start)
         assert held(sink) == [1, 2, 3]
 
+    def test_asks_for_the_offset_of_a_folder_that_has_passed_expired_commits(self, source, sink, kept, folder):
+        for _ in range(3):
+            copy(source, sink, folder)
+            compact(source)
+        copy(source, sink, folder)
+        expire(source, *source.table.snapshots()[:-1])
+        append(source, 3)
+        with pytest.raises(CheckpointError, match="planutil status"):
+            copy(source, sink, kept)
+        [state] = folder.glob("*.json")
+        copy(source, sink, kept, start=StreamingOffset(**json.loads(state.read_text())["committed"]["offset"]))
+        assert held(sink) == [1, 2, 3]
+
     def test_does_not_go_on_after_a_folder_that_has_left_a_batch_out(self, source, sink, kept, folder):
         _, second = MicroBatchPlanner(source.table).batches(ReadLimit(1), checkpoint=folder)
         append_once(sink, second, second.plan)
@@ -351,6 +392,16 @@ class TestStoredRecords:
             copy(source, sink, TableCheckpoint(sink, "copy"))
         copy(source, sink, TableCheckpoint(sink, "copy"), start=advised_start(error))
         assert held(sink) == [1, 2, 3]
+
+    def test_version_1_may_be_of_a_source_whose_snapshot_has_expired(self, source, sink, folder):
+        self.store(sink, source, RECORD_1)
+        append(source, 4)
+        expire(source, source.table.snapshots()[0])
+        with pytest.raises(CheckpointError, match="without its source and filter") as error:
+            copy(source, sink, folder)
+        unrelated = re.search(r"remove the table property (\S+)\. ", str(error.value))[1]
+        sink.transaction().remove_properties(unrelated).commit_transaction()
+        assert copy(source, sink, folder) == [True]
 
     def test_version_1_goes_on_with_its_checkpoint(self, source, sink, folder):
         batch = next(MicroBatchPlanner(source.table).batches(ReadLimit(1), checkpoint=folder))

@@ -1,5 +1,6 @@
 """`merge_once` leaves for each key what its last change says, beside any other writer."""
 
+import random
 from datetime import date, datetime, time
 from decimal import Decimal
 from uuid import UUID
@@ -8,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from pyiceberg.schema import Schema
-from pyiceberg.types import ListType, LongType, NestedField, StructType
+from pyiceberg.types import ListType, LongType, NestedField, StructType, UUIDType
 
 from pyiceberg_planutil import MicroBatchPlanner, SourceBatch, UnsupportedError, merge_once, pair_updates, plan_changes
 from pyiceberg_planutil.compaction import plan_compaction
@@ -172,6 +173,33 @@ def test_a_key_in_a_struct_and_old_rows_that_repeat_a_key(create, made_up):
     writer.append({"order": [{"id": 1}, {"id": 1}, None], "n": [1, 2, 3]}, {"order": [{"id": 1}], "n": [4]})
     merge_once(writer.table, next(made_up), upserts(order=[{"id": 1}], n=[5]), "order.id")
     assert read(writer.table, "n") == [(3,), (5,)]
+
+
+def test_a_delete_of_only_a_key_is_not_taken_for_one_of_an_empty_row(writer, made_up):
+    writer.append({"id": [9]})
+    merge_once(table := served(writer), next(made_up), changes((0, "INSERT", 9, "new"), (1, "DELETE", 9)), "id")
+    assert 9 not in texts(table)
+
+
+@pytest.mark.parametrize("kind", ["long", "string"])
+@pytest.mark.parametrize("step", [1, 10**9])
+def test_many_keys_among_rows_in_no_order(create, made_up, kind, step):
+    writer, rng = create(schema_of(id=kind, n="long")), random.Random(0)
+    ids = pa.array(rng.sample(range(-5000 * step, 5000 * step, step), 10_000)).cast(
+        writer.table.schema().as_arrow()[0].type
+    )
+    writer.append(*({"id": [*ids[at : at + 3000].to_pylist(), None], "n": [0] * 3001} for at in (0, 3000, 6000)))
+    merge_once(writer.table, next(made_up), upserts(id=ids[::3], n=[1] * 3334), "id")
+    expected = dict.fromkeys(ids[:9000].to_pylist(), 0) | dict.fromkeys(ids[::3].to_pylist(), 1)
+    assert read(writer.table) == sorted([*expected.items(), *[(None, 0)] * 3], key=repr)
+
+
+def test_nested_uuids_that_are_all_null(create, made_up):
+    nested = {"home": StructType(NestedField(8, "u", "uuid")), "all": ListType(9, UUIDType(), False)}
+    table = create(schema_of(id="long", **nested)).table
+    for ids in [1], [1, 2]:
+        merge_once(table, next(made_up), upserts(id=ids), "id")
+    assert read(table) == [(1, None, None), (2, None, None)]
 
 
 def test_the_two_zeros_are_one_key(create, made_up):

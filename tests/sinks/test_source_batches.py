@@ -216,6 +216,13 @@ class TestASecondCallForABatch:
         assert not any(map(call, [in_chunks, pl.from_arrow(shuffled), pd.DataFrame(shuffled.to_pydict()), rows[:0]]))
 
 
+def test_chunks_of_texts_that_have_the_same_characters_differ(create):
+    table, batch = create(schema_of(at="string")).table, SourceBatch("log", 1)
+    append_once(table, batch, pa.table({"at": ["2024-01-12T00:00:00"]}))
+    with pytest.raises(CheckpointError, match="with other rows"):
+        append_once(table, batch, pa.table({"at": ["2024-01-21T00:00:00"]}))
+
+
 def test_a_reader_that_was_written_is_skipped_when_it_comes_again(sink):
     reader = pa.table({"id": [1]}).to_reader()
     assert [append_once(sink.table, SourceBatch("log", 1), reader) for _ in range(2)] == [True, False]
