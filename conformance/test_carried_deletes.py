@@ -68,7 +68,9 @@ def test_their_deletes_are_carried_over_and_they_go_on(table, rest, duck, engine
     plan.commit(results)
 
     check_rows()
-    assert table.spark.sql(f"SELECT record_count FROM {table.name}.delete_files").collect() == [(5,)]
+    counts = sorted(file.record_count for file in table.spark.table(f"{table.name}.delete_files").collect())
+    # DuckDB bounds the paths under a wrong field id, so three of its delete files may apply to its new data files.
+    assert counts == ([1, 1, 1, 5] if (engine, table.version) == ("duckdb", 2) else [5])
     assert (table.version == 3 and lineage(table)) == lineage_before
     run(f"DELETE FROM {table.name} WHERE id IN (2, 5)")
     changes = plan_changes(rest.load_table(table.name), from_snapshot_id_exclusive=before).to_arrow()
