@@ -1,5 +1,6 @@
 """Batches that wait, in memory that does not grow with them, and the temporary file that holds the rest."""
 
+from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from tempfile import SpooledTemporaryFile, gettempdir
@@ -22,57 +23,53 @@ _LIGHTLY_COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=Fals
 
 
 class Spill:
-    """Batches by number, in the order in which they were added. Any threads may add and get them."""
+    """Batches by number, in the order in which they were added. Any threads may add and get them.
+
+    Only the first ones stay in memory. A later one may be small, but as a slice it could keep a large one alive.
+    """
 
     def __init__(self, file: BinaryIO, memory: int) -> None:
+        self.sizes = array("q")
+        """Of each batch, in memory."""
         self._file = file
-        self._file_size = 0
         self._room = memory
         self._lock = Lock()
-        self._places: list[pa.RecordBatch | range | None] = []
-        """Each batch itself, or else its bytes in the file. One that was popped has none."""
-        self.sizes: list[int] = []
-        """Of each batch, in memory."""
+        self._held: dict[int, pa.RecordBatch] = {}
+        self._offsets = array("q", [0])
+        """Where each batch starts in the file, and where the last one ends."""
 
     def add(self, batch: pa.RecordBatch) -> int:
         """Keep a batch, and return its number."""
         size = batch.nbytes
         with self._lock:
-            if size <= self._room:
-                self._room -= size
-                return self._numbered(batch, size)
-        encoded = _encoded(batch, _PLAIN if self._file_size < _UNCOMPRESSED_BYTES else _LIGHTLY_COMPRESSED)
+            self._room -= size
+            if self._room >= 0:
+                self._held[len(self.sizes)] = batch
+                return self._numbered(size, stored_bytes=0)
+        encoded = _encoded(batch, _PLAIN if self._offsets[-1] < _UNCOMPRESSED_BYTES else _LIGHTLY_COMPRESSED)
         with self._lock, temporary_folder_errors():
-            start = self._file.seek(self._file_size)
-            self._file_size += self._file.write(encoded)
-            return self._numbered(range(start, self._file_size), size)
+            self._file.seek(self._offsets[-1])
+            return self._numbered(size, stored_bytes=self._file.write(encoded))
 
     def get(self, number: int) -> pa.RecordBatch:
-        place = self._places[number]
-        assert place is not None
-        if not isinstance(place, range):
-            return place
+        if number in self._held:
+            return self._held[number]
         with self._lock, temporary_folder_errors():
-            self._file.seek(place.start)
-            data = self._file.read(len(place))
+            start = self._file.seek(self._offsets[number])
+            data = self._file.read(self._offsets[number + 1] - start)
         return pa.ipc.open_stream(pa.BufferReader(data)).read_next_batch()
 
     def pop(self, number: int) -> pa.RecordBatch:
-        """Get a batch for the last time, and leave its memory to later ones."""
-        batch = self.get(number)
-        with self._lock:
-            if not isinstance(self._places[number], range):
-                self._room += self.sizes[number]
-            self._places[number] = None
-        return batch
+        """Get a batch for the last time, and let go of its memory."""
+        return self._held.pop(number) if number in self._held else self.get(number)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        return map(self.get, range(len(self._places)))
+        return map(self.get, range(len(self.sizes)))
 
-    def _numbered(self, place: pa.RecordBatch | range, size: int) -> int:
+    def _numbered(self, size: int, stored_bytes: int) -> int:
+        self._offsets.append(self._offsets[-1] + stored_bytes)
         self.sizes.append(size)
-        self._places.append(place)
-        return len(self._places) - 1
+        return len(self.sizes) - 1
 
 
 @contextmanager

@@ -5,6 +5,7 @@ is cut again. The rows that equal a bound make a range of their own, which needs
 however the keys are skewed. Equal rows keep their order.
 """
 
+from array import array
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing
@@ -50,7 +51,7 @@ class _Range:
     """The rows between two bounds, or equal to one, as the numbers of batches in a spill."""
 
     is_of_one_key: bool
-    batches: list[int] = field(default_factory=list)
+    batches: "array[int]" = field(default_factory=lambda: array("q"))
     size_bytes: int = 0
 
     @property
