@@ -44,6 +44,7 @@ pack = partial(Case, table="warm-up", work="pack", sides=("ours", "pyiceberg"), 
 read = partial(Case, work="read", sides=("ours", "pyiceberg", "polars", "pyarrow"))
 deletes = partial(read, sides=("ours", "pyiceberg", "polars"))
 look_up = partial(read, table="1gb-file", metrics=("seconds", "read_mb"))
+epoch = partial(Case, table="8-files", work="epoch", sides=("ours",))
 stream = partial(Case, work="stream", sides=("ours", "pyiceberg", "spark"), metrics=("per_batch",))
 changes = partial(Case, work="changes", sides=("ours",))
 copied = partial(changes, sides=("ours", "spark-sql"), time_limit=180)
@@ -139,11 +140,16 @@ READING = [
     read("read-filter", "1 GB file, a filter keeps 0.1% and statistics prune nothing", "1gb-file",
          options={"where": "key < 1000000"}, targets=(faster(1, "pyiceberg"), faster(2, "pyiceberg", goal=True))),
     look_up("read-sorted-key", "1 GB file, one row by its sorted `id`", options={"where": f"id = {NEEDLE_ID}"},
-            targets=(faster(1, "pyiceberg"), within(1 / 35, "read-1gb", "read_mb"),)),
+            targets=(faster(2, "polars"), within(1 / 350, "read-1gb", "read_mb"))),
+    look_up("read-sorted-index", "One row by its sorted `id` among 10 million, with a page index", table="spark-10m",
+            options={"where": "id = 5525000"}, targets=(faster(2, "polars"),)),
+    look_up("read-sorted-s3", "The same among 4 million on S3, 20 ms a request", table="s3-page-index",
+            options={"where": "id = 2625000"}, sides=("ours", "pyiceberg", "polars"), metrics=("seconds", "fetched_mb"),
+            targets=(faster(10, "pyiceberg", metric="fetched_mb"),)),
     look_up("read-needle", "1 GB file, one row by its unsorted `key`", options={"where": f"key = {NEEDLE}"},
             targets=(within(1 / 4, "read-1gb", "read_mb"),)),
     look_up("read-bloom", "One unsorted `key` among 22 million, with bloom filters", table="bloom-filters",
-            options={"where": f"key = {NEEDLE}"}, targets=(faster(3, "polars"), faster(10, "polars", goal=True))),
+            options={"where": f"key = {NEEDLE}"}, targets=(faster(8, "polars"), faster(10, "polars", goal=True))),
     read("read-s3", "200 files in 20 manifests on S3, 20 ms a request", "s3-200-files",
          sides=("ours", "pyiceberg", "polars", "daft"), targets=(faster(3, "pyiceberg"),)),
     read("read-3-files", "3 files", "3-files", targets=(faster(1, "pyiceberg"),)),
@@ -261,6 +267,16 @@ CONSUMERS = [
            metrics=("seconds",)) for table, (title, _) in CONSUMED.items()),
 ]
 
+TRAINING = [
+    epoch("epoch-unmixed", "4 million rows in 8 files of one row group, unmixed", expected={"rows": 4_000_000}),
+    epoch("epoch-mixed", "The same, mixed", options={"mixed": True}, expected={"rows": 3_999_744},
+          targets=(within(3.6, "epoch-unmixed"),)),
+    epoch("epoch-mixed-4", "The same, mixed, as one of 4 workers", options={"mixed": True, "workers": 4},
+          expected={"rows": 999_424}),
+    epoch("epoch-mixed-3k", "3,000 files of 2,000 rows, mixed", table="3k-files", options={"mixed": True},
+          expected={"rows": 5_999_616}),
+]
+
 COMPACTION = [
     compact("compact-3k", "3,000 files of 2,000 rows", "spark-3k-files", sides=("ours", "spark-sql", "polars"),
             expected={"rows": 6_000_000},
@@ -342,6 +358,7 @@ GROUPS = {
     "engines": ENGINES,
     "engine-shapes": ENGINE_SHAPES,
     "consumers": CONSUMERS,
+    "training": TRAINING,
     "compaction": COMPACTION,
     "sinks": SINKS,
     "balance": BALANCE,
