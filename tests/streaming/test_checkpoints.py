@@ -321,3 +321,12 @@ def test_on_an_object_store(tmp_path):
         assert drain(resume()) == [[2], [3]]
         with pytest.raises(CheckpointError, match="Another consumer"):
             uncommitted.commit()
+
+
+def test_a_whole_state_of_a_later_format_is_refused(writer, resume, folder, monkeypatch):
+    append(writer, 1)
+    with monkeypatch.context() as later_release:
+        later_release.setattr(checkpoints, "FORMAT_VERSION", 3)
+        drain(resume())
+    with pytest.raises(CheckpointError, match="it has format version 3"):
+        resume()
