@@ -20,6 +20,7 @@ from benchmarks.model import Case, Outcome
 from benchmarks.sides import SIDES
 from benchmarks.tables import s3
 from benchmarks.tables.recipes import with_base
+from testbed import duckdb_iceberg
 from testbed.s3_front import Front
 
 HOPELESS_LIMIT = 15  # In seconds, like the next.
@@ -29,8 +30,9 @@ _PROJECT = Path(__file__).parents[1]
 
 
 def command(case: Case, side: str) -> list[str]:
-    newest = [] if SIDES[side].module == "daft" else [f"PYTHONPATH={NEWEST_PYARROW}"]
-    return ["env", *newest, sys.executable, "-m", "benchmarks.measure", case.name, side]
+    folders = {"daft": [], "duckdb": [duckdb_iceberg.FOLDER, NEWEST_PYARROW]}.get(SIDES[side].module, [NEWEST_PYARROW])
+    path = [f"PYTHONPATH={os.pathsep.join(map(str, folders))}"] if folders else []
+    return ["env", *path, sys.executable, "-m", "benchmarks.measure", case.name, side]
 
 
 def run_case(case: Case, sides: Iterable[str], repeats: int | None) -> dict[str, Outcome]:

@@ -4,7 +4,6 @@ import compileall
 import pickle
 import time
 from collections import Counter
-from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from itertools import chain, islice
 from multiprocessing import get_context
@@ -171,17 +170,22 @@ def read_appends(job: Job) -> Answer:
 
 
 def append(job: Job) -> Answer:
-    batches = _batches(job.options.get("batches", 2))
-    return sinks.time_appends(job, lambda table, rows: planutil.append_once(table, next(batches), rows))
+    batches: list[planutil.SourceBatch] = []
+
+    def append_next(table: Table, rows: pa.Table) -> None:
+        batches[:] = batches or _batches(job, table)[::-1]
+        planutil.append_once(table, batches.pop(), rows)
+
+    return sinks.time_appends(job, append_next)
 
 
 def merge(job: Job) -> Answer:
     """Merge `batches` batches of upserts, with no compaction between them."""
     count = job.options.get("batches", 1)
-    batches, upserts = _batches(count), [sinks.upserts(job, number) for number in range(count)]
+    numbers, upserts = iter(range(count)), [sinks.upserts(job, number) for number in range(count)]
 
     def merge_next(table: Table, rows: pa.Table) -> None:
-        planutil.merge_once(table, next(batches), rows, key="id")
+        planutil.merge_once(table, planutil.SourceBatch("bench", next(numbers)), rows, key="id")
 
     with copy_in_catalog(job) as table:
         with job.timed():
@@ -191,10 +195,14 @@ def merge(job: Job) -> Answer:
         return sinks.merge_answer(table.refresh())
 
 
-def _batches(count: int) -> Iterator[planutil.MicroBatch]:
-    """Plan some batches of a stream now, for a sink to record. Their files are never read."""
+def _batches(job: Job, sink: Table) -> list[planutil.SourceBatch]:
+    """Name the job's batches. A `SourceBatch` gets ids with gaps, which make the longest record."""
+    count = job.options.get("batches", 2)
+    if not job.options.get("in_table"):
+        return [planutil.SourceBatch("bench", 2 * number, str(number)) for number in range(count)]
     with planutil.MicroBatchPlanner(Job(location(BATCH_SOURCE), {}).table(), start="earliest") as planner:
-        return iter(list(islice(planner.batches(limit=planutil.ReadLimit(max_files=10)), count)))
+        limit, checkpoint = planutil.ReadLimit(max_files=10), planutil.TableCheckpoint(sink, "bench")
+        return list(islice(planner.batches(limit, checkpoint=checkpoint), count))  # Their files are never read.
 
 
 def compact(job: Job) -> Answer:

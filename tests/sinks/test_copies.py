@@ -1,14 +1,15 @@
 """A keyed copy has its source's rows and columns, or an error names the cause and a way on."""
 
 import re
-from datetime import datetime, timezone
+from contextlib import nullcontext
+from datetime import date, datetime, timezone
 from itertools import count
 from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from pyiceberg.types import IntegerType, ListType, LongType, NestedField, StringType, StructType, UUIDType
+from pyiceberg.types import DateType, IntegerType, ListType, LongType, NestedField, StringType, StructType, UUIDType
 
 from pyiceberg_planutil import (
     CheckpointError,
@@ -16,6 +17,7 @@ from pyiceberg_planutil import (
     ReadLimit,
     SourceBatch,
     TableCheckpoint,
+    UnsupportedError,
     append_once,
     merge_once,
     pair_updates,
@@ -309,6 +311,21 @@ def test_a_new_column_gets_its_sources_type_through_a_frame(source, copy, frame)
     source.append({"id": [1, 2], "n": [7, None], "u": [UUID(int=1).bytes, None]})
     sync(source, copy, rows=lambda batch: getattr(batch.plan, frame)(), merge={"follow_schema": True})
     assert (copy.schema().fields, read(copy)) == (source.table.schema().fields, read(source.table))
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_new_columns_default_reaches_the_old_rows_of_a_copy_in_format_v3(create, version):
+    source, copy = (
+        create(schema_of(id="long", v="string"), version=3),
+        served(create(schema_of(id="long"), version=version)),
+    )
+    put(source, (1, "a"))
+    sync(source, copy, merge={"follow_schema": True})
+    source.table.update_schema().add_column("day", DateType(), default_value=date(2027, 1, 1)).commit()
+    source.append({"id": [2], "day": [None]})
+    with pytest.raises(UnsupportedError, match="day has a default") if version == 2 else nullcontext():
+        sync(source, copy, merge={"follow_schema": True})
+        assert read(copy) == read(source.table) == [(1, "a", date(2027, 1, 1)), (2, None, None)]
 
 
 def test_new_columns_of_the_rows_get_types_that_hold_them(create, made_up):

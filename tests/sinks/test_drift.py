@@ -263,6 +263,19 @@ class TestATableCheckpoint:
         copy(source, sink, kept)
         assert held(sink) == [3, 4]
 
+    def test_serves_a_stream_that_prefetches_waits_and_writes_on_workers(self, source, sink, kept):
+        with MicroBatchPlanner(source.table, prefetch=True) as planner:
+            for batch in planner.batches(ReadLimit(1), every="1ms", checkpoint=kept):
+                sent = pickle.loads(pickle.dumps(batch))
+                assert append_once(sink, sent, sent.plan)
+                batch.commit()
+                if batch.batch_id == 1:
+                    compact(source)
+                    append(source, 3, 4)
+                if batch.batch_id == 3:
+                    planner.close()
+        assert (held(sink), copy(source, sink, kept)) == ([1, 2, 3, 4], [])
+
     def test_starts_afresh_in_a_new_sink(self, source, sink, kept, catalog):
         copy(source, sink, kept)
         sink = rebuilt(catalog)
