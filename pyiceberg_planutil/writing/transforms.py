@@ -52,6 +52,8 @@ def transformed(batch: pa.RecordBatch, schema: Schema, source_id: int, transform
         return _like(source, _time_units(source, str(transform)), pa.int64())
     if pa.types.is_large_binary(source.type):  # which pyiceberg cannot truncate
         source = source.cast(pa.binary())
+    if pa.types.is_decimal(source.type):  # Rust panics unless they are aligned to 16 bytes. Arrow's IPC aligns to 8.
+        source = pa.concat_arrays([source])
     values = transform.pyarrow_transform(kind)(source)
     if isinstance(transform, TruncateTransform) and pc.greater(values, source).true_count:
         # The value has wrapped around, so Java's filters would miss its partition.

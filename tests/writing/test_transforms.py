@@ -130,3 +130,19 @@ def test_a_partition_value_beyond_its_type_names_the_column(create, kind, transf
     with pytest.raises(RewriteError, match="of the column at gives a value beyond the range"):
         FileWriter(table).write(pa.table({"at": [value]}, table.schema().as_arrow()))
     assert not stored_files(table)
+
+
+@pytest.mark.parametrize("transform", ["bucket[4]", "truncate[10]"])
+def test_decimals_may_lie_at_any_address(create, transform):
+    """Arrow's IPC format, and so a sort's temporary file, aligns them to only 8 bytes."""
+    table = create(schema_of(price="decimal(9, 2)")).table
+    table.update_spec().add_field("price", transform).commit()
+    prices = pa.array([Decimal("14.20"), Decimal("-0.05")], pa.decimal128(9, 2))
+    shifted = pa.concat_arrays([pa.array([0]), pa.Array.from_buffers(pa.int64(), 4, prices.buffers())]).buffers()[1][8:]
+    writer = FileWriter(table)
+
+    def partitions(values):
+        return [file.partition[0] for file in writer.write(pa.table({"price": values}))]
+
+    assert shifted.address % 16 == 8
+    assert partitions(pa.Array.from_buffers(prices.type, 2, [None, shifted])) == partitions(prices)
