@@ -13,7 +13,8 @@ from pyiceberg_planutil.io.classification import causes_of, failure_of
 # A `FileIO` has the table's own properties too, such as `primary-key` or `tokenizer`.
 _SECRET_NAME = re.compile(
     r"(secret|token|passw(or)?d|credentials?|credentials[-_](info|json)|connection-string|authorization)$"
-    r"|(access|account|api|private|secret|cryption)[-._]?key|^(s3|adls|gcs|oss|header)\..*key$"
+    r"|(access|account|api|private|secret|cryption)[-._]?key|^(s3|adls|gcs|oss)\..*key$"
+    r"|^header\..*(secret|token|passw|credential|key|authorization|cookie)"
     r"|^adls\.(sas-token|connection-string)\.|signer\.endpoint$",  # Nessie's endpoint holds a signature
     re.IGNORECASE,
 )

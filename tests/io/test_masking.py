@@ -20,10 +20,11 @@ CREDENTIALS = """
     s3.sse.key client.session-token adls.account-key adls.sas-token adls.sas-token.lake.dfs.core.windows.net
     adls.connection-string adls.client-secret gcs.oauth2.token gcs.decryption-key gcp.bigquery.credentials-info
     hf.token header.Authorization header.X-Api-Key s3.signer.endpoint mystore.secret-key
+    header.X-Token-Value header.X-Client-Secret-V2 header.Cookie
 """
 HARMLESS = """
     primary-key sort.key kafka.key.format tokenizer secret-columns password-policy token_url
-    gcs.oauth2.token-expires-at client.refresh-credentials-endpoint write.upsert.keys
+    gcs.oauth2.token-expires-at client.refresh-credentials-endpoint write.upsert.keys header.X-Iceberg-Access-Delegation
 """
 
 
