@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from more_itertools import map_reduce
-from pyiceberg.manifest import DataFile
+from pyiceberg.manifest import DataFile, FileFormat
 from pyiceberg.table import FileScanTask
 from pyiceberg.table.refs import SnapshotRefType
 from pyroaring import BitMap64
@@ -111,7 +111,7 @@ class ConflictFinder:
             for then in result.group.tasks
             if (deletes := self._listings[then.file.file_path][0].delete_files - later) != then.delete_files
         ]
-        before = positions_under(table, [(then.file, then.delete_files) for _, then, _ in changed])
+        before = _applied_positions(table, [(result, then) for result, then, _ in changed])
         after = positions_under(table, [(then.file, deletes) for _, then, deletes in changed])
         self._gained = {}
         for (result, then, _), applied, deleted in zip(changed, before, after, strict=True):
@@ -136,6 +136,23 @@ class ConflictFinder:
         return None
 
 
+def _applied_positions(table: TableView, inputs: Sequence[tuple[RewriteResult, FileScanTask]]) -> list[BitMap64]:
+    """Return for each old file the positions that position deletes kept out of its rewrite.
+
+    Expiry may have removed those delete files since. So they are read only where the rows that were kept cannot tell.
+    """
+    unclear = [task for _, task in inputs if task.file.record_count <= 0 or any(map(is_by_equality, task.delete_files))]
+    listed = positions_under(table, [(task.file, task.delete_files) for task in unclear])
+    by_path = dict(zip((task.file.file_path for task in unclear), listed, strict=True))
+
+    def applied(result: RewriteResult, file: DataFile) -> BitMap64:
+        if file.file_path in by_path:
+            return by_path[file.file_path]
+        return BitMap64(range(file.record_count)) - result.row_map.read[file.file_path]
+
+    return [applied(result, task.file) for result, task in inputs]
+
+
 class UnusedDeletes:
     """The delete files that apply to nothing once some data files are replaced."""
 
@@ -144,13 +161,19 @@ class UnusedDeletes:
         self._sequence_number = sequence_number
         self._unused: set[FileIdentity] | None = None
         self._seen_manifests: set[str] = set()
+        self._with_vectors: set[str] = set()
 
     def on(self, head: Head, own: Iterable[DataFile]) -> list[DataFile]:
         """After the first head, only new data manifests are read. So of new delete files, only `own` ones are found.
 
         Those are the ones that name a replaced file and no other.
         """
-        if self._unused is None:
+        vectors = (file for file in head.delete_files() if file.file_format is FileFormat.PUFFIN)
+        with_vectors = {v3_field(vector, "referenced_data_file") for vector in vectors} - self._replaced
+        has_lost_a_vector = not self._with_vectors <= with_vectors  # The position delete files that it hid apply again.
+        self._with_vectors = with_vectors
+        if self._unused is None or has_lost_a_vector:
+            self._seen_manifests = set()
             later = later_equality_deletes(head, self._sequence_number)
             self._unused = {identity(file) for file in head.delete_files() if file not in later}
         unseen = [manifest for manifest in head.data_manifests if manifest.path not in self._seen_manifests]

@@ -15,10 +15,11 @@ from pyiceberg.transforms import IdentityTransform
 
 from pyiceberg_planutil import MicroBatchPlanner, UnreadableFileError, merge_once, plan_changes, plan_scan
 from pyiceberg_planutil.compaction import places, plan_compaction
+from pyiceberg_planutil.reader.positions import DELETES
 from pyiceberg_planutil.writing import moves, sorting
 from testbed.tables import Layout, TableWriter, schema_of, sqlite_catalog
 from tests.support.compaction import data_files, delete_files, entries, fill, ids, local, rewritten, stored_files
-from tests.support.writing import NO_WAIT, at_call, edit_metadata, named_files, read, served
+from tests.support.writing import NO_WAIT, at_call, before_commits, edit_metadata, named_files, read, served
 
 ALL = list(range(20))
 LINEAGE = "id", "_row_id", "_last_updated_sequence_number"
@@ -226,6 +227,43 @@ def test_a_delete_that_is_rolled_back_between_attempts_is_not_carried(create, ve
 
     assert ids(writer.table) == [number for number in ALL if number != 1 or not deletes_another]
     assert len(data_files(writer)) == 1
+
+
+@versions
+def test_expiry_may_delete_the_delete_files_that_the_rewrite_read(create, made_up, version):
+    writer = create(schema_of(id="long", text="string"), version=version)
+    fill(writer, text="old")
+    merge_once(served(writer), next(made_up), pa.table({"id": [0], "text": ["new"]}), "id")
+    writer.table.refresh()
+    [applied] = delete_files(writer)
+    plan, results = rewritten(served(writer))
+    merge_once(served(writer), next(made_up), pa.table({"id": [1], "text": ["new"]}), "id")
+    local(applied.file_path).unlink()
+    DELETES.clear()  # as when a worker has read it
+
+    plan.commit(results)
+
+    assert ids(writer.table) == ALL
+    assert read(writer.table, "id", where="text = 'new'") == [(0,), (1,)]
+
+
+def test_a_delete_file_stays_if_the_vector_that_hid_it_is_rolled_back_between_attempts(create):
+    writer = create(schema_of(id="long"), properties=NO_WAIT)
+    files = fill(writer)
+    writer.delete(writer.position_deletes({files[0]: [0], files[4]: [3]}))
+    edit_metadata(writer.table, format_version=3, next_row_id=0)
+    writer.table.refresh()
+    start = writer.append({"id": [20]}).snapshot_id
+
+    def roll_back():
+        writer.table.manage_snapshots().rollback_to_snapshot(start).commit()
+
+    left = before_commits(table := served(writer), roll_back)
+    plan, results = rewritten(table, row_filter="id < 16", rewrite_all=True)
+    writer.delete(*writer.deletion_vectors({files[4]: [2, 3]}))
+    plan.commit(results)
+
+    assert (left, ids(writer.table)) == ([], [*ALL[1:-1], 20])
 
 
 def test_a_delete_file_that_other_data_files_need_stays(create):
