@@ -82,14 +82,14 @@ def test_a_sink_that_the_stream_has_left_may_be_created_again(writer, sink, crea
     def stream():
         return MicroBatchPlanner(writer.table).batches(ReadLimit(1), checkpoint=tmp_path / "progress")
 
-    append(writer, 1, 2, 3)
+    append(writer, 1, 2)
     later = create(schema_of(id="long", text="string"))
-    for batch, target in zip(stream(), (sink, later), strict=False):
+    for batch, target in zip(stream(), (sink, later), strict=True):
         write(target, [batch])
         batch.commit()
     catalog.drop_table("db.sink")
     create(schema_of(id="long"), name="sink")
-    assert [batch.batch_id for batch in stream()] == [2]
+    assert list(stream()) == []
 
 
 def test_a_first_load_replaces_the_rows_that_the_sink_had_before(writer, sink):
