@@ -26,7 +26,7 @@ _NEGLIGIBLE = 0.05  # the cost of opening a file, as a share of that of a sectio
 
 def grouped(files: Files, rules: Rules) -> Tasks:
     """Plan tasks by Java's rules, but separately for each grouping key."""
-    splits = weighed_splits(files, rules, rules.split_size)
+    splits = weighed_splits(files, rules)
     return _with_keys(_packed(files, splits, _group_numbers(files)[splits.files], rules))
 
 

@@ -46,7 +46,7 @@ def plan_tasks(chunks: Iterable[Files], rules: Rules) -> Tasks:
     def weights() -> Iterator[list[int]]:
         file_count = split_count = 0
         for chunk in chunks:
-            own = weighed_splits(chunk, rules, rules.split_size, split_count)
+            own = weighed_splits(chunk, rules, split_count)
             files.append(chunk)
             splits.append(replace(own, files=own.files + file_count) if file_count else own)
             file_count += len(chunk)
@@ -66,11 +66,11 @@ def plan_tasks(chunks: Iterable[Files], rules: Rules) -> Tasks:
     return Tasks(Files.concatenate(files), merged, bounds)
 
 
-def weighed_splits(files: Files, rules: Rules, target: int, tiles_so_far: int = 0) -> Splits:
-    """Return the splits to pack into tasks of up to `target` weight."""
+def weighed_splits(files: Files, rules: Rules, tiles_so_far: int = 0) -> Splits:
+    """Return the splits to pack into tasks of up to the split size."""
     splits = split(files, rules.split_size, tiles_so_far)
     if rules.weigh == "projected":
-        return merge_up_to(files, splits, target, rules.open_file_cost)
+        return merge_up_to(files, splits, rules.split_size, rules.open_file_cost)
     return weigh(files, splits, rules.open_file_cost)
 
 
@@ -103,7 +103,7 @@ def iter_scan_tasks(
     """Lazily split, pack and merge files, holding only the open bins and a chunk of the input."""
     rules = _checked(split_size, lookback, open_file_cost)
     chunks = map(Files.of, _growing_chunks(iter(files)))
-    splits = (one for chunk in chunks for one in split_objects(chunk, weighed_splits(chunk, rules, rules.split_size)))
+    splits = (one for chunk in chunks for one in split_objects(chunk, weighed_splits(chunk, rules)))
     bins = pack(((one, one.weight) for one in splits), min(rules.split_size, MAX_BYTES), rules.lookback)
     return chain.from_iterable(map(_merged, _growing_chunks(bins)))
 
