@@ -90,8 +90,8 @@ class ParquetFileReader(FormatReader):
         return groups_that_may_match(self.file, self.footer, sections, row_filter, projection, cost)
 
     def holding(self, sections: Sequence[int], positions: BitMap64) -> Sequence[int]:
-        firsts = self.footer.first_rows
-        return [index for index in sections if positions.range_cardinality(firsts[index], firsts[index + 1])]
+        owned = {index: overlap(self.rows_of(index), self.positions) for index in sections}
+        return [index for index, rows in owned.items() if positions.range_cardinality(rows.start, rows.stop)]
 
     def rows_ruled_out(self, sections: Sequence[int], row_filter: Filter, projection: Projection) -> BitMap64:
         paged = list(filter(self._has_pages_worth_finding, sections))
@@ -233,7 +233,11 @@ class ParquetFileReader(FormatReader):
             if magic.to_pybytes() == _ENCRYPTED_MAGIC:
                 raise UnsupportedError(f"Encrypted files are not supported: {self.request.file.file_path}") from None
             raise
-        return Footer(self._reader.metadata, self.file.size)
+        footer = Footer(self._reader.metadata, self.file.size)
+        rows, total = footer.first_rows[-1], footer.metadata.num_rows  # some old writers give 0 for the total
+        if total and rows not in (total, self.request.file.record_count):
+            raise EOFError(f"its row groups hold {rows:,} of its {total:,} rows")
+        return footer
 
     @cached_property
     def _reader(self) -> pq.ParquetReader:

@@ -20,7 +20,8 @@ Span: TypeAlias = tuple[int, int]
 _MEMORY_A_STORED_BYTE = 9
 _TRAILER_BYTES = 8  # the footer's length and the magic bytes
 _WORK_OF_A_VALUE = 2
-_PARQUET_MR_BEFORE_1_3 = re.compile(r"parquet-mr(?! version (1\.([3-9]|\d\d)|[2-9]))")
+_PARQUET_MR_BEFORE_1_3 = re.compile(r"parquet-mr(?!-trino| version (1\.([3-9]|\d\d)|[2-9]))")
+_PARQUET_MR_OR_ARROW_FROM_12 = re.compile(r"parquet-mr version|parquet-cpp-arrow version (?!(\d|1[01])\.)")
 
 
 class Footer:
@@ -67,6 +68,14 @@ class Footer:
     def has_exact_chunk_sizes(self) -> bool:
         """Early releases of parquet-mr left the header of a dictionary page out of a chunk's size (PARQUET-816)."""
         return not _PARQUET_MR_BEFORE_1_3.match(self.metadata.created_by or "")
+
+    @cached_property
+    def has_trusted_page_headers(self) -> bool:
+        """Few readers use the bounds in page headers, so only those of writers that are known to be right count.
+
+        Before release 12, Arrow gave one page the bounds of a whole dictionary array (GH-34106).
+        """
+        return bool(_PARQUET_MR_OR_ARROW_FROM_12.match(self.metadata.created_by or ""))
 
     def index_spans(self, file: OpenFile, group: int, leaf: int) -> tuple[Span | None, Span | None]:
         """Return where a chunk's offset index and its column index lie, which PyArrow does not tell.

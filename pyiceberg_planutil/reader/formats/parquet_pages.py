@@ -61,6 +61,7 @@ class Chunk:
         self._offset_index = self._column_index = None
         if self._is_large and metadata.has_offset_index:
             self._offset_index, self._column_index = footer.index_spans(file, group, leaf)
+        self._trusts_headers = footer.has_trusted_page_headers
         self._headers: dict[int, _Header | None] = {}
 
     @property
@@ -84,7 +85,7 @@ class Chunk:
     def bounds(self, pages: Pages) -> list[Bounds] | None:
         """Return what the column index, or else the headers, record of each page."""
         count = len(pages.offsets) - 1
-        if count == 1:
+        if count == 1 or not (self._indexed or self._trusts_headers):
             return None
         if not self._indexed:
             return [_bounds_in(self._headers.get(start), end - start) for start, end in pairwise(pages.offsets)]

@@ -250,6 +250,52 @@ def test_page_bounds_that_cannot_be_right_are_ignored(create, has_index, bound, 
     assert plan_scan(writer.table.scan(f"id = {wanted}")).to_arrow()["text"].to_pylist() == [str(wanted)]
 
 
+def say_written_by(file, writer):
+    created_by = pq.read_metadata(local(file)).created_by
+    replace_bytes(file, created_by.encode(), writer.ljust(len(created_by)).encode())
+    assert pq.read_metadata(local(file)).created_by.strip() == writer
+
+
+@pytest.mark.parametrize("written_by", ["parquet-cpp-arrow version 11.0.0", "parquet-cpp version 1.5.1", "unheard-of"])
+def test_bounds_in_page_headers_count_only_from_writers_that_get_them_right(create, written_by):
+    """PyArrow 11 gives the bounds of a dictionary array to the page in which the array before it ends."""
+    writer, file = large_file(create, write_page_index=False, write_statistics=["id"])
+    content = local(file).read_bytes()
+    local(file).write_bytes(content.replace(b"\x08" + long(50_000), b"\x08" + long(56_000)))
+    assert local(file).read_bytes() != content
+    say_written_by(file, written_by)
+    assert plan_scan(writer.table.scan("id = 55555")).to_arrow()["text"].to_pylist() == ["55555"]
+
+
+def test_pages_are_skipped_in_files_of_trino(create):
+    writer, file = large_file(create, write_page_index=False)
+    replace_bytes(file, b"\x05\0\0\x0055555", b"\x05\0\0\x00?????")
+    say_written_by(file, "parquet-mr-trino version 476")
+    assert plan_scan(writer.table.scan("id = 150001")).to_arrow()["text"].to_pylist() == ["150001"]
+
+
+def test_a_part_of_a_row_group_is_not_decoded_for_changes_in_another_part(create):
+    writer, file = large_file(create)
+    before = writer.table.current_snapshot().snapshot_id
+    writer.delete(*writer.deletion_vectors({file: [150_001]}))
+    replace_bytes(file, b"\x05\0\0\x0055555", b"\x05\0\0\x00?????")
+    plan = plan_changes(writer.table, from_snapshot_id_exclusive=before, carry_overs=True)
+    size = file.file_size_in_bytes
+    assert [row["id"] for row in in_pieces(plan, [0, size // 2, size])] == [150_001]
+
+
+@pytest.mark.parametrize("rows", [b"\x40", b"\x00", b"\x51"], ids=["32", "0", "-41"])
+@pytest.mark.parametrize("settings", [{}, {"split_size": 1}], ids=["whole", "split"])
+def test_a_damaged_count_of_a_row_groups_rows_names_the_file(create, rows, settings):
+    writer = create(pa.schema({"id": pa.int64()}))
+    writer.append(file := writer.data_file({"id": range(100)}, Layout(group_rows=60)))
+    before, _, after = local(file).read_bytes().rpartition(b"\x16\x50")  # 40 in Thrift
+    local(file).write_bytes(before + b"\x16" + rows + after)
+    assert pq.read_metadata(local(file)).row_group(1).num_rows < 40
+    with pytest.raises(UnreadableFileError, match="of its 100 rows"):
+        plan_scan(writer.table.scan(), **settings).to_arrow()
+
+
 def test_a_damaged_offset_index_gives_the_right_rows_or_names_the_file(catalog, tmp_path, small_pages_count):
     rows, sink = some_rows(random.Random(0)).select(["id", "items"])[:120], io.BytesIO()
     pq.write_table(rows, sink, write_page_index=True, write_statistics=False, max_rows_per_page=20)
