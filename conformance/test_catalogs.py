@@ -2,6 +2,8 @@
 
 import json
 import time
+from contextlib import contextmanager
+from unittest.mock import patch
 from uuid import uuid4
 
 import boto3
@@ -15,7 +17,15 @@ from conformance.java.streams import SparkStream
 from conformance.java.table import SparkTable
 from conformance.rows import rows_of
 from conformance.writers import before_our_commit, values_by_id
-from pyiceberg_planutil import CommitConflictError, PlanUtilError, UnsupportedError, append_once, merge_once
+from pyiceberg_planutil import (
+    MicroBatchPlanner,
+    PlanUtilError,
+    SourceBatch,
+    TableCheckpoint,
+    UnsupportedError,
+    append_once,
+    merge_once,
+)
 from pyiceberg_planutil.compaction import plan_compaction
 from testbed import catalogs
 
@@ -77,14 +87,50 @@ def test_each_writer_commits_after_spark(spark, catalog, new_batch):
     model |= dict.fromkeys(range(30, 40), 5)
     assert values_by_id(table) == model
 
-    with before_our_commit(catalog, lambda: table.delete("id = 5")), pytest.raises(CommitConflictError):
-        plan_compaction(ours, rewrite_all=True).run()
+    with before_our_commit(catalog, lambda: table.delete("id = 5")):
+        assert plan_compaction(ours, rewrite_all=True).run().summary["added-position-deletes"] == "1"
     del model[5]
-    assert table.java.currentSnapshot().operation() == "replace"  # of the other bucket
+    assert values_by_id(table) == model
 
     table.java.expireSnapshots().expireOlderThan(2**62).commit()
     assert not append_once(ours, batch, rows(range(10, 20), 1))
     assert values_by_id(table) == model
+
+
+@pytest.mark.parametrize("kind", ["rest", "postgres", "hive", "glue"])
+def test_a_sink_keeps_its_record_and_follows_a_schema(request, kind):
+    catalog = request.getfixturevalue(kind)
+    source, copy = (catalog.create_table(f"db.t{uuid4().hex}", SCHEMA) for _ in range(2))
+    earlier = catalog.load_table(copy.name())
+
+    def sync():
+        planner = MicroBatchPlanner(source, changes=True)
+        for batch in planner.batches(checkpoint=TableCheckpoint(copy, "A copy")):
+            merge_once(copy, batch, batch.plan, key="id", follow_schema=True)
+
+    source.append(rows([1, 2], 0))
+    sync()
+    source.update_schema().rename_column("n", "m").commit()
+    source.delete("id = 1")
+    with stale_once(catalog, earlier):
+        sync()
+    assert copy.scan().to_arrow().to_pylist() == [{"id": 2, "m": 0}]
+
+    assert append_once(copy, largest := SourceBatch("é/" * 500, 7, "x" * 65_536), [])
+    assert SourceBatch.last(copy, largest.stream_id) == largest
+
+
+@contextmanager
+def stale_once(catalog, earlier):
+    """Answer the next load of a table with an earlier version."""
+    load, pending = type(catalog).load_table, [earlier]
+
+    def load_table(self, identifier):
+        return pending.pop() if pending and identifier == earlier.name() else load(self, identifier)
+
+    with patch.object(type(catalog), "load_table", load_table):
+        yield
+    assert not pending
 
 
 @pytest.mark.parametrize("catalog", ["postgres", "hive"], indirect=True)

@@ -10,9 +10,10 @@ A rollback leaves the properties as they were. So each snapshot's summary also s
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from itertools import chain, count, takewhile
 from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
@@ -31,6 +32,7 @@ _PROGRESS = "planutil.progress"
 _IDS_PROPERTY = re.compile(r"planutil\.stream\.(.+)\.batch-ids")
 _PLAIN_ID = re.compile(r"[a-z0-9_-]{1,100}")
 _IDS_KNOWN_IN_VERSION_1 = 1000
+_LONGEST_PROPERTY = 30_000  # Hive's metastore copies each property, and takes no more than 32,672 characters.
 
 
 class Source(NamedTuple):
@@ -102,7 +104,7 @@ class Record:
     @classmethod
     def stored(cls, metadata: TableMetadata, key: str) -> "Record":
         """Read the properties. After a rollback they name batches that the table no longer has."""
-        ids, offsets, details = (metadata.properties.get(name) for name in property_names(key))
+        ids, offsets, details = (_joined(metadata.properties, name) for name in property_names(key))
         if ids is None:
             return cls(key)
         try:
@@ -140,10 +142,12 @@ class Record:
         latest_time = max(metadata.last_updated_ms, head.timestamp_ms if head else 0)
         return replace(self, written_at=(metadata.next_sequence_number(), latest_time + 1))
 
-    def properties(self) -> dict[str, str]:
+    def properties(self, metadata: TableMetadata) -> dict[str, str]:
+        """Return the properties to set on a version of the table."""
         details = _RECORD.dump_python(self, exclude={"key", "ids", "boundaries"}, exclude_defaults=True)
         details = {"version": FORMAT_VERSION, "forgotten": self.ids.forgotten, **details}
-        return dict(zip(property_names(self.key), (str(self.ids), _json(self.boundaries), _json(details)), strict=True))
+        texts = zip(property_names(self.key), (str(self.ids), _json(self.boundaries), _json(details)), strict=True)
+        return {name: part for whole, text in texts for name, part in _parts(metadata.properties, whole, text)}
 
     def summary(self) -> dict[str, str]:
         progress = Progress(self.ids.highest, self.ids.count, self.state, self.position)
@@ -192,6 +196,24 @@ def _from_version_1(key: str, ids: BatchIds, boundaries: tuple[Boundary, ...]) -
     if ids.highest is not None and ids.highest > _IDS_KNOWN_IN_VERSION_1:
         ids = replace(ids, forgotten=ids.highest - _IDS_KNOWN_IN_VERSION_1 - 1)
     return Record(key, ids, boundaries, position=boundaries[-1].at if boundaries else None)
+
+
+def _parts(existing: Mapping[str, str], name: str, text: str) -> Iterator[tuple[str, str]]:
+    """Cut a long text into several properties, and empty those that a longer one has left."""
+    for number, part_name in enumerate(_part_names(name)):
+        part = text[number * _LONGEST_PROPERTY : (number + 1) * _LONGEST_PROPERTY]
+        if number and not part and not existing.get(part_name):
+            return
+        yield part_name, part
+
+
+def _joined(properties: Mapping[str, str], name: str) -> str | None:
+    parts = [properties[part] for part in takewhile(properties.__contains__, _part_names(name))]
+    return "".join(parts) if parts else None
+
+
+def _part_names(name: str) -> Iterator[str]:
+    return chain([name], (f"{name}.{number}" for number in count(2)))
 
 
 def _json(value: object) -> str:

@@ -56,7 +56,9 @@ def write_once(table: Table, batch: SourceBatch, rows: BatchRows, write: Write, 
         check_required_columns(changes.added, schema)
 
         record = record.written_to(view.metadata)
-        properties = {name: value for one in (record, *replaced) for name, value in one.properties().items()}
+        properties = {
+            name: value for one in (record, *replaced) for name, value in one.properties(view.metadata).items()
+        }
         summary = record.summary() | _summary_of(batch) | {_FINGERPRINT: str(rows.fingerprint(schema))}
         return replace(changes, summary=summary, properties=properties)
 

@@ -114,7 +114,7 @@ class OpenTableCheckpoint:
             raise out_of_step(self._checkpoint.name)
         moved = replace(record, position=position, source=self._source, kept_in="table")
         moved = moved.written_to(head.table.metadata)
-        return FileChanges(Operation.APPEND, summary=moved.summary(), properties=moved.properties())
+        return FileChanges(Operation.APPEND, summary=moved.summary(), properties=moved.properties(head.table.metadata))
 
 
 def stored_state(table: TableView, name: str) -> State | None:

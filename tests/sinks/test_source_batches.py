@@ -88,6 +88,9 @@ def test_bad_arguments(arguments, error, message):
 def test_an_id_from_numpy_and_the_largest_state(sink, write):
     assert write(sink.table, np.int64(3), state := "é" * 32_768)
     assert SourceBatch.last(sink.table, "log") == SourceBatch("log", 3, state)
+    assert max(map(len, sink.table.properties.values())) <= 32_672, "Hive takes no more"
+    assert write(sink.table, 4, "short")
+    assert SourceBatch.last(sink.table, "log").state == "short"
 
 
 def test_the_loser_of_a_race_must_seek_again(sink, write):

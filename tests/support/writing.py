@@ -19,7 +19,7 @@ def served(writer, **lies):
     """Give the writer's table through a catalog that takes format v3, and may lie. Its hooks must run."""
     if "meanwhile" in lies:
         lies["meanwhile"] = must_run(lies["meanwhile"])
-    if "commits" in lies:
+    if lies.get("commits"):
         lies["commits"] = map(must_run(lambda lie: lie), lies["commits"])
     return LyingCatalog(writer.table.catalog, **lies).table(writer.table.name())
 
