@@ -28,13 +28,17 @@ def repeats_rows(batch: StreamBatch, reached: StreamPosition) -> bool:
 
 
 def skips_rows(batch: StreamBatch, reached: StreamPosition) -> bool:
-    """Tell whether rows may lie between a position and a batch that starts after a whole commit."""
-    start, last_read = batch.span.start.offset, reached.offset.snapshot_id
-    if last_read == start.snapshot_id:
-        return not reached.finished and reached.offset != start
-    between = TableView.of(batch.plan.request).ancestry(start.snapshot_id, after=last_read)
-    is_linked = reached.finished and bool(between) and parent_id(between[0]) == last_read
-    return not is_linked or any(operation(snapshot) != Operation.REPLACE for snapshot in between)
+    """Tell whether rows lie between a position and a batch. A stream that began at "latest" must prove that none do."""
+    start, last_read = batch.span.start, reached.offset.snapshot_id
+    if last_read == start.offset.snapshot_id:
+        return not reached.finished and reached.offset != start.offset
+    between = TableView.of(batch.plan.request).ancestry(start.offset.snapshot_id, after=last_read)
+    if not between or parent_id(between[0]) != last_read:
+        return batch.started_at_latest
+    if start.offset.position == 0 and not start.finished:  # The batch has all of that commit.
+        between.pop()
+    has_files_left = not reached.finished and (batch.started_at_latest or reached.offset.scan_all_files)
+    return has_files_left or any(operation(snapshot) != Operation.REPLACE for snapshot in between)
 
 
 def may_be_of_source(batch: StreamBatch, position: StreamPosition) -> bool:

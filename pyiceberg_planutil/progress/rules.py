@@ -168,13 +168,13 @@ def _check_other_streams(record: Record, others: Sequence[Record], batch: Stream
                 f" {batch.batch_id}. {_if_unrelated(other)}Its checkpoint was lost or replaced, or both streams are"
                 f" running. To write all rows again, {START_AFRESH}. {_way_on(other)}"
             )
-    if reached and batch.started_at_latest and not record.ids.ranges:
+    if reached and not record.ids.ranges:
         other, position = max(reached, key=lambda pair: _place(pair[0], batch))
         if skips_rows(batch, position):
             raise CheckpointError(
                 f"This new checkpoint starts after commits that the table has not had from the stream {other.key}."
-                f" {_if_unrelated(other)}Its checkpoint was lost or replaced. To leave those commits out, use a new"
-                f" checkpoint and start={batch.span.start.offset!r}. {_way_on(other)}"
+                f" {_if_unrelated(other)}Its checkpoint was lost, or the table restored. To leave those commits out,"
+                f" remove the table property {property_names(other.key)[0]}. {_way_on(other)}"
             )
 
 

@@ -2,6 +2,8 @@
 
 import pickle
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -314,3 +316,17 @@ def test_a_long_list_of_places_is_a_file_until_the_commit(create):
 
     assert ids(writer.table) == [number for number in range(15_000) if number != 5007]
     assert stored_files(writer.table) == named_files(writer.table)
+
+
+@versions
+def test_a_merge_is_carried_over_to_files_that_another_process_has_sorted(create, made_up, version):
+    writer = create(schema_of(id="long", text="string"), version=version, properties=NO_WAIT)
+    fill(writer, text="old")
+    sort_by(writer.table, "id")
+    plan = plan_compaction(served(writer))
+    merge_once(served(writer), next(made_up), pa.table({"id": [6], "text": ["new"]}), "id")
+
+    with ProcessPoolExecutor(1, get_context("spawn")) as executor:
+        assert plan.run(executor).summary["added-position-deletes"] == "1"
+
+    assert sorted(read(writer.table)) == [(number, "new" if number == 6 else "old") for number in ALL]

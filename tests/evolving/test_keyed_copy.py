@@ -156,6 +156,8 @@ class KeyedCopy(RuleBasedStateMachine):
             self.catalog.register_table("db.copy", location)
         if self.rng.random() < 0.3:
             self.expire_the_copys_snapshots()
+        if self.in_table and self.start != "snapshot":  # The checkpoint may be new again, and is checked at a batch.
+            self.append_any_keys(removes_repeats=True)
         self.perhaps_change()
 
     @rule()
@@ -196,6 +198,7 @@ class KeyedCopy(RuleBasedStateMachine):
             self.remove_repeats()
         if start := re.search("start='(.*)'", message):
             self.name, self.start, self.backups = self.new_name(), start[1], []
+            self.append_any_keys(removes_repeats=True)  # A checkpoint and its sink first meet at a batch.
         elif "a new checkpoint with the default start" in message:
             self.name, self.start, self.backups = self.new_name(), "snapshot", []
             if "empty the table" in message:

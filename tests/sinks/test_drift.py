@@ -107,8 +107,28 @@ class TestALostFolder:
         append(source, 5)
         with pytest.raises(CheckpointError, match="starts after commits") as error:
             copy(source, sink, folder / "new", start="latest")
-        copy(source, sink, folder, start=eval(re.search(r"start=(StreamingOffset\(.*?\))", str(error.value))[1]))
+        name = re.search(r"remove the table property (\S+)\. ", str(error.value))[1]
+        sink.transaction().remove_properties(name).commit_transaction()
+        copy(source, sink, folder / "new")
         assert held(sink) == [1, 2, 5]
+
+    @pytest.mark.parametrize("in_table", [False, True])
+    def test_whose_successor_meets_a_restored_sink_skips_no_rows(self, source, sink, catalog, folder, in_table):
+        copy(source, sink, folder / "lost")
+        earlier = sink.metadata_location
+        end = StreamingOffset(append(source, 3).snapshot_id, 1)
+        copy(source, sink, folder / "lost")
+        restored(catalog, earlier)
+        append(source, 4)
+        with pytest.raises(CheckpointError, match="starts after commits") as error:
+            copy(source, sink, TableCheckpoint(sink, "new") if in_table else folder / "new", start=end)
+        copy(source, sink, folder, start=advised_start(error))
+        assert held(sink) == [1, 2, 3, 4]
+
+    def test_may_go_on_at_the_beginning_of_the_next_commit(self, source, sink, folder):
+        copy(source, sink, folder / "lost")
+        copy(source, sink, folder, start=StreamingOffset(append(source, 3).snapshot_id, 0))
+        assert held(sink) == [1, 2, 3]
 
     def test_lets_every_stream_fill_a_shared_table_again(self, source, sink, create, folder):
         append(other := create(schema_of(id="long")), 3)
