@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyiceberg.schema import Schema
 from pyiceberg.types import IcebergType
@@ -61,7 +62,7 @@ def _from_series(series: Any, kind: IcebergType | None, name: str) -> pa.Array |
     if isinstance(series.dtype, pandas.SparseDtype):
         series = series.sparse.to_dense()
     values_dtype = series.cat.categories.dtype if isinstance(series.dtype, pandas.CategoricalDtype) else series.dtype
-    if pandas.api.types.is_object_dtype(values_dtype):
+    if isinstance(values_dtype, np.dtype) and values_dtype.kind == "O":
         return ObjectReader(pandas.isna).column(series.to_numpy(object), kind, name)
     with refusing(name, kind):
         return pa.array(series)
@@ -123,7 +124,9 @@ def _with_decimals(relation: Any) -> Any:
 
 
 def _casts(kind: Any, name: str) -> str:
-    steps = (_sql_type(kind, name, wide) for wide in ("HUGEINT", "DECIMAL(38, 0)"))  # A BIGNUM needs both.
+    """A BIGNUM has no cast to a decimal, and DuckDB 2.0.0 refuses its cast to a HUGEINT. So it goes through text."""
+    targets = ["VARCHAR", "DECIMAL(38, 0)"] if "BIGNUM" in str(kind) else ["DECIMAL(38, 0)"]
+    steps = (_sql_type(kind, name, wide) for wide in targets)
     return "".join(f"::{sql}" for sql in steps if sql)
 
 
