@@ -143,7 +143,7 @@ READING = [
             targets=(faster(2, "polars"), within(1 / 350, "read-1gb", "read_mb"))),
     look_up("read-sorted-index", "One row by its sorted `id` among 10 million, with a page index", table="spark-10m",
             options={"where": "id = 5525000"}, targets=(faster(2, "polars"),)),
-    look_up("read-sorted-s3", "The same among 4 million on S3, 20 ms a request", table="s3-page-index",
+    look_up("read-sorted-s3", "One row by its sorted `id` among 4 million, on S3", table="s3-page-index",
             options={"where": "id = 2625000"}, sides=("ours", "pyiceberg", "polars"), metrics=("seconds", "fetched_mb"),
             targets=(faster(10, "pyiceberg", metric="fetched_mb"),)),
     look_up("read-needle", "1 GB file, one row by its unsorted `key`", options={"where": f"key = {NEEDLE}"},
@@ -390,6 +390,6 @@ HEADLINE = {  # By the case and our side in it.
     ("changes-update", "ours"): "Read the changes of Spark's `UPDATE`",
     ("changes-merge", "ours"): "Read the changes of Spark's `MERGE`",
     ("append-partitions", "ours"): "Append a million rows in 100 partitions",
-    ("merge-10k", "ours"): "Merge 10,000 keys into 10 million rows",
+    ("merge-10k", "ours-rest"): "Merge 10,000 keys into 10 million rows",
     ("compact-3k", "ours"): "Compact 3,000 small files",
 }
