@@ -13,6 +13,7 @@ from pyiceberg_planutil.errors import argument
 
 KIB = 1024
 MIB = 1024 * KIB
+LONGS = range(-(2**63), 2**63)
 
 _BYTE_SIZE = TypeAdapter(ByteSize)
 _SIZE = re.compile(r"\s*(\d+|\d+\.\d+(?=\s*[kmgt]))\s*(?:([kmgt])(?:i?b)?|b)?\s*", re.IGNORECASE)

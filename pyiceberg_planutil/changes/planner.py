@@ -12,7 +12,7 @@ from pyiceberg.table import ALWAYS_TRUE, Table
 from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Operation, Snapshot
 
-from pyiceberg_planutil.arguments import flag, whole_number
+from pyiceberg_planutil.arguments import LONGS, flag, whole_number
 from pyiceberg_planutil.changes.difference import changed_files
 from pyiceberg_planutil.changes.files import ChangedFile, as_files, comparisons, inserted_files, plan_with_comparisons
 from pyiceberg_planutil.changes.plan import ChangePlan
@@ -35,8 +35,6 @@ from pyiceberg_planutil.scan.settings import SplitSettings
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-_LONGS = range(-(2**63), 2**63)
 
 
 def plan_changes(
@@ -169,7 +167,7 @@ def _commits(table: TableView, line: Sequence[Snapshot]) -> list[CommitToPlan]:
 
 
 def _refuse_unstorable_id(snapshot: Snapshot) -> None:
-    if snapshot.snapshot_id not in _LONGS:
+    if snapshot.snapshot_id not in LONGS:
         raise UnsupportedError(
             f"The id of snapshot {snapshot.snapshot_id} does not fit in a long, as the Iceberg spec requires and as"
             f" {COMMIT_SNAPSHOT_ID.name} needs. Read the changes after it, or scan it for its rows."
@@ -177,7 +175,7 @@ def _refuse_unstorable_id(snapshot: Snapshot) -> None:
 
 
 def _snapshot_id(name: str, value: int | None) -> int | None:
-    return None if value is None else whole_number(name, value, minimum=_LONGS.start)
+    return None if value is None else whole_number(name, value, minimum=LONGS.start)
 
 
 def _line(table: TableView, after: int | None, last: int | None) -> list[Snapshot]:

@@ -8,7 +8,7 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
 
-from pyiceberg_planutil.arguments import KIB, whole_number
+from pyiceberg_planutil.arguments import KIB, LONGS, whole_number
 from pyiceberg_planutil.errors import LimitExceededError
 from pyiceberg_planutil.io.catalogs import confirmed
 from pyiceberg_planutil.manifests.table import TableView
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from pyiceberg_planutil.scan.plan import ScanPlan
 
 MAX_STATE_BYTES = 64 * KIB
-
-_LONGS = range(-(2**63), 2**63)
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,8 @@ class SourceBatch:
 
     def __post_init__(self) -> None:
         check_stream_id("stream_id", self.stream_id)
-        object.__setattr__(self, "batch_id", whole_number("batch_id", self.batch_id, minimum=_LONGS.start))
-        if self.batch_id not in _LONGS:
+        object.__setattr__(self, "batch_id", whole_number("batch_id", self.batch_id, minimum=LONGS.start))
+        if self.batch_id not in LONGS:
             raise ValueError("batch_id must fit in 64 bits")
         if not isinstance(self.state, str | None):
             raise TypeError(f"state must be text, such as json.dumps(offsets), or None: {type(self.state).__name__}")

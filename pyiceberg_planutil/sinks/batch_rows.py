@@ -34,6 +34,10 @@ class BatchRows(ExitStack):
         self._given = self._given or self.enter_context(GivenRows(self._rows, schema))
         return self._given
 
+    def as_changes(self, schema: Schema) -> GivenColumns:
+        """Return a converter that lets the change columns pass, and takes a null in any column."""
+        return GivenColumns(self.given(schema), schema, as_optional(schema.fields), CHANGE_NAMES)
+
     def read(self, schema: Schema, convert: GivenColumns) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
         """Yield each batch as it was given, and as it is converted."""
         tally = Tally(self._batch, schema)
@@ -48,8 +52,7 @@ class BatchRows(ExitStack):
         if self.files is not None:
             return Tally(self._batch, schema).of_files(self.files)
         if self._fingerprint is None and not was_read(self._rows):
-            convert = GivenColumns(self.given(schema), schema, as_optional(schema.fields), CHANGE_NAMES)
-            consume(self.read(schema, convert))
+            consume(self.read(schema, self.as_changes(schema)))
         return self._fingerprint
 
 

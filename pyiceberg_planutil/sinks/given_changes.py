@@ -13,7 +13,7 @@ from pyiceberg_planutil.changes.tasks import CHANGE_ORDINAL, CHANGE_TYPE, DELETE
 from pyiceberg_planutil.core.files import Flags, Ints, firsts_of
 from pyiceberg_planutil.io.spill import Spill
 from pyiceberg_planutil.reader.batches import empty_batch
-from pyiceberg_planutil.sinks.batch_rows import CHANGE_NAMES, BatchRows, as_optional, change_types
+from pyiceberg_planutil.sinks.batch_rows import BatchRows, change_types
 from pyiceberg_planutil.sinks.keys import Picker, comparable
 from pyiceberg_planutil.writing.columns import GivenColumns
 
@@ -40,11 +40,10 @@ class GivenChanges:
     ) -> None:
         self.schema, self.key_ids, self.version_id = schema, key_ids, version_id
         self._spill = spill
-        given = rows.given(schema)
-        self.names: list[str] = given.schema.names
+        self.names: list[str] = rows.given(schema).schema.names
         self.are_upserts = _are_upserts(self.names, has_version=version_id is not None)
         # A deleted row needs only its key, so the other required columns are checked in the written rows alone.
-        convert = GivenColumns(given, schema, as_optional(schema.fields), CHANGE_NAMES)
+        convert = rows.as_changes(schema)
         self.given_ids, self.arrow_schema = convert.given_ids, convert.schema
 
         columns, types, self.ordinals = self._read(rows, convert)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyiceberg.schema import Schema, index_by_id, index_name_by_id
 from pyiceberg.table import Table, Transaction
 from pyiceberg.table.update.schema import UpdateSchema
-from pyiceberg.types import DecimalType, IcebergType, ListType, MapType, NestedField, StructType
+from pyiceberg.types import DecimalType, IcebergType, NestedField
 
 from pyiceberg_planutil.changes.tasks import CHANGE_COLUMNS
 from pyiceberg_planutil.errors import UnsupportedError
@@ -21,7 +21,7 @@ from pyiceberg_planutil.progress.record import Record
 from pyiceberg_planutil.reader.selection import METADATA_COLUMNS
 from pyiceberg_planutil.sinks.batch_rows import CHANGE_NAMES
 from pyiceberg_planutil.sinks.new_columns import new_columns
-from pyiceberg_planutil.writing.columns import is_pandas_index
+from pyiceberg_planutil.writing.columns import inner_fields, is_pandas_index
 from pyiceberg_planutil.writing.operation import SchemaChange
 from pyiceberg_planutil.writing.values import may_hold
 
@@ -78,7 +78,7 @@ class _Pairing:
             partner = partner or free.pop(latest.name, None)
             yield (pair := _Pair(parent, field, partner))
             if partner and type(partner.field_type) is type(field.field_type):
-                yield from self._pairs(pair.path, _members(field.field_type), _members(partner.field_type))
+                yield from self._pairs(pair.path, inner_fields(field.field_type), inner_fields(partner.field_type))
 
 
 def source_fields(batch: SourceBatch) -> list[NestedField]:
@@ -221,11 +221,3 @@ def _schema_at_start(batch: StreamBatch) -> Schema:
 def _by_name(source: Schema, sink: Schema) -> dict[int, int]:
     theirs = {name: field_id for field_id, name in index_name_by_id(sink).items()}
     return {field_id: theirs[name] for field_id, name in index_name_by_id(source).items() if name in theirs}
-
-
-def _members(kind: IcebergType) -> Sequence[NestedField]:
-    if isinstance(kind, MapType):
-        return kind.key_field, kind.value_field
-    if isinstance(kind, ListType):
-        return (kind.element_field,)
-    return kind.fields if isinstance(kind, StructType) else ()

@@ -46,7 +46,7 @@ class Converter:
             return column
         if isinstance(kind, StructType):
             return replace(column, children=tuple(self._members_with_ids(column, kind, path)))
-        pairs = zip(column.children, _inner_fields(kind), strict=True)
+        pairs = zip(column.children, inner_fields(kind), strict=True)
         return replace(column, children=tuple(self._with_ids(c, inner, (*path, inner.name)) for c, inner in pairs))
 
     def _members_with_ids(self, column: FileColumn, kind: StructType, path: tuple[str, ...]) -> Iterator[FileColumn]:
@@ -121,7 +121,10 @@ def changed_fields(
     return [changed for changed in map(change, fields) if changed is not None] or fields
 
 
-def _inner_fields(kind: IcebergType) -> Sequence[NestedField]:
+def inner_fields(kind: IcebergType) -> Sequence[NestedField]:
+    """Return the fields of a struct, a list or a map. A primitive has none."""
+    if isinstance(kind, StructType):
+        return kind.fields
     if isinstance(kind, MapType):
         return kind.key_field, kind.value_field
     return (kind.element_field,) if isinstance(kind, ListType) else ()
