@@ -137,7 +137,7 @@ plan_compaction(table, rewrite_all=True).run()
 
 def dying(self, number):
     in_folder = [link for link in Path("/proc/self/fd").iterdir() if os.environ["TMPDIR"] in str(link.resolve())]
-    print(len(in_folder), flush=True)
+    os.write(1, b"%d\n" % len(in_folder))  # One write, since several threads can get here.
     os.kill(os.getpid(), signal.SIGKILL)
 
 spill.Spill.pop = dying
