@@ -38,10 +38,7 @@ class _Header(NamedTuple):
 
 
 class Pages(NamedTuple):
-    """The data pages of a chunk. Each list has one more entry, for the end.
-
-    The last page stands for all that were not looked at, or that could not be told apart.
-    """
+    """The data pages of a chunk, or one for all if they cannot be told apart. Each list also has the end."""
 
     offsets: list[int]
     first_rows: list[int]
@@ -74,21 +71,18 @@ class Chunk:
             return [(self.start, self.end)] if self._is_large else []
         return [self._offset_index, *([self._column_index] if with_bounds and self._column_index else [])]
 
-    def pages(self, stop: int) -> Pages:
-        """Return the pages. Those from the position `stop` on may be left as one."""
-        if self._indexed:
-            return self._indexed
-        if self._is_large and not self.is_repeated:
-            return self._walk(stop)
-        return Pages([self.start, self.end], [self.rows.start, self.rows.stop])
+    @cached_property
+    def pages(self) -> Pages:
+        return self._indexed or self._walked() or Pages([self.start, self.end], [self.rows.start, self.rows.stop])
 
-    def bounds(self, pages: Pages) -> list[Bounds] | None:
+    def bounds(self) -> list[Bounds] | None:
         """Return what the column index, or else the headers, record of each page."""
-        count = len(pages.offsets) - 1
+        offsets = self.pages.offsets
+        count = len(offsets) - 1
         if count == 1 or not (self._indexed or self._trusts_headers):
             return None
         if not self._indexed:
-            return [_bounds_in(self._headers.get(start), end - start) for start, end in pairwise(pages.offsets)]
+            return [_bounds_in(self._headers.get(start), end - start) for start, end in pairwise(offsets)]
         match read_struct(self._read(*self._column_index))[0] if self._column_index else {}:
             case {1: list(is_all_null), 2: list(lowers), 3: list(uppers)} as fields:
                 null_counts = fields.get(5) if isinstance(fields.get(5), list) else [None] * count
@@ -98,21 +92,31 @@ class Chunk:
                     return [(None, None, nulls) if empty else (low, up, nulls) for empty, low, up, nulls in by_page]
         return None
 
-    def _walk(self, stop: int) -> Pages:
-        """Go from header to header, as a decoder would. Anything unusual ends the walk, and is left to the decoder."""
+    def _walked(self) -> Pages | None:
+        """Go from header to header, to the end: no checksum covers their counts of rows, so only the sum checks them.
+
+        A chunk with a page that cannot be counted is left to the decoder.
+        """
+        if self.is_repeated or not self._is_large:
+            return None
         if not self._file.is_direct:
             self._file.prefetch([(self.start, self.end)])
         at, row = self.start, self.rows.start
-        if (first := self.header(at, self.end)) and first.is_dictionary and at + first.page_size < self.end:
+        if (first := self.header(at, self.end)) and first.is_dictionary:
             at += first.page_size
-        offsets, first_rows = [at], [row]
-        while row < stop and (header := self.header(at, self.end)) and header.rows:
+        offsets, first_rows = [], []
+        while at < self.end:
+            header = self.header(at, self.end)
+            if header is None or header.rows is None:
+                return None
+            if header.rows:
+                offsets.append(at)
+                first_rows.append(row)
             at, row = at + header.page_size, row + header.rows
-            if at >= self.end or row >= self.rows.stop:
-                break
-            offsets.append(at)
-            first_rows.append(row)
-        return Pages([*offsets, self.end], [*first_rows, self.rows.stop])
+        if row != self.rows.stop:
+            counts = f"{row - self.rows.start:,} of its row group's {len(self.rows):,} rows"
+            raise ValueError(f"the page headers of the column at byte {self.start:,} count {counts}")
+        return Pages([*offsets, self.end], [*first_rows, row])
 
     @cached_property
     def _indexed(self) -> Pages | None:
@@ -175,9 +179,9 @@ def _bounds_in(header: _Header | None, page_size: int) -> Bounds:
 class ChosenPages:
     """The pages of a chunk that hold some runs of rows. Each run starts and stops where pages do."""
 
-    def __init__(self, chunk: Chunk, pages: Pages, runs: Iterable[range]) -> None:
+    def __init__(self, chunk: Chunk, runs: Iterable[range]) -> None:
         self.chunk = chunk
-        self._pages = pages
+        self._pages = pages = chunk.pages
         firsts = pages.first_rows
         self._numbers = [range(bisect_left(firsts, run.start), bisect_left(firsts, run.stop)) for run in runs]
         self._data = [(pages.offsets[numbers.start], pages.offsets[numbers.stop]) for numbers in self._numbers]

@@ -116,8 +116,7 @@ class PagedGroups:
         described = {}
         for field_id, column, wanted in ordered_columns(projection):
             chunk = self._chunk(group, column.leaf)
-            pages = chunk.pages(chunk.rows.stop)
-            bounds = None if chunk.is_repeated else chunk.bounds(pages)
+            pages, bounds = chunk.pages, None if chunk.is_repeated else chunk.bounds()
             if bounds and (statistics := page_statistics(self._footer, group, pages, bounds, column, wanted)):
                 described[field_id] = pages.first_rows, statistics
         if not described:
@@ -133,14 +132,13 @@ class PagedGroups:
     def _column(self, group: int, leaves: Sequence[int], rows: BitMap64) -> Column:
         """The leaves of a list or map are decoded together, so they skip only to rows at which all start a page."""
         chunks = {leaf: self._chunk(group, leaf) for leaf in leaves}
-        pages = {leaf: chunk.pages(rows.max() + 1) for leaf, chunk in chunks.items()}
-        edges = sorted(set.intersection(*(set(of_leaf.first_rows) for of_leaf in pages.values())))
+        edges = sorted(set.intersection(*(set(chunk.pages.first_rows) for chunk in chunks.values())))
         runs: list[range] = []
         for start, stop in pairwise(edges):
             if rows.range_cardinality(start, stop):
                 continues_run = runs and runs[-1].stop == start
                 runs.append(range(runs.pop().start if continues_run else start, stop))
-        return Column({leaf: ChosenPages(chunks[leaf], pages[leaf], runs) for leaf in leaves}, tuple(runs))
+        return Column({leaf: ChosenPages(chunk, runs) for leaf, chunk in chunks.items()}, tuple(runs))
 
     def _chunk(self, group: int, leaf: int) -> Chunk:
         if (group, leaf) not in self._chunks:

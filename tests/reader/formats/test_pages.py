@@ -296,6 +296,16 @@ def test_a_damaged_count_of_a_row_groups_rows_names_the_file(create, rows, setti
         plan_scan(writer.table.scan(), **settings).to_arrow()
 
 
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("count", [b"\x9e\x9c\x01", b"\xa2\x9c\x01"], ids=["9,999", "10,001"])
+def test_a_damaged_count_in_the_header_of_a_skipped_page_names_the_file(create, version, count):
+    writer, file = large_file(create, write_page_index=False, data_page_version=version)
+    replace_bytes(file, b"\x15\xa0\x9c\x01", b"\x15" + count)  # 10,000 in Thrift, in the first page of `id`
+    for plan in plan_scan(writer.table.scan("key = 57919")), plan_scan(writer.table.scan("id = 150001")):
+        with pytest.raises(UnreadableFileError, match="of its row group's 200,000 rows"):
+            plan.to_arrow()
+
+
 def test_a_damaged_offset_index_gives_the_right_rows_or_names_the_file(catalog, tmp_path, small_pages_count):
     rows, sink = some_rows(random.Random(0)).select(["id", "items"])[:120], io.BytesIO()
     pq.write_table(rows, sink, write_page_index=True, write_statistics=False, max_rows_per_page=20)
