@@ -12,6 +12,8 @@ from typing import Any, BinaryIO, TypeVar
 
 import pyarrow as pa
 from pyiceberg.io import FileIO
+from pyiceberg.serializers import FromInputFile
+from pyiceberg.table.metadata import TableMetadata
 
 from pyiceberg_planutil._compat.fsspec import is_buffered_upload, range_fetcher
 from pyiceberg_planutil.arguments import KIB, MIB
@@ -59,6 +61,11 @@ def open_input(io: FileIO, path: str) -> Any:
 def read_whole(io: FileIO, path: str) -> bytes:
     with naming_file(path, io.properties):
         return call_store(io, path, partial(download, path))
+
+
+def read_table_metadata(io: FileIO, path: str, patience: float | None = None) -> TableMetadata:
+    with naming_file(path, io.properties):
+        return call_store(io, path, lambda plain: FromInputFile.table_metadata(plain.new_input(path)), patience)
 
 
 def download(path: str, io: FileIO) -> bytes:

@@ -1,4 +1,4 @@
-"""The record of the batches that a table has now, though a rollback may have taken some. Nothing here does I/O."""
+"""The record of the batches that a table has now, though a rollback may have taken some."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +9,7 @@ from pyiceberg.table.snapshots import Snapshot
 from pyiceberg_planutil.errors import CheckpointError
 from pyiceberg_planutil.manifests.snapshots import has_expired_past
 from pyiceberg_planutil.manifests.table import TableView
+from pyiceberg_planutil.progress.expired import with_ancestors_since
 from pyiceberg_planutil.progress.ids import BatchIds
 from pyiceberg_planutil.progress.record import (
     BATCH_ID,
@@ -76,6 +77,9 @@ def rollback_of(table: TableView, stored: Record) -> Rollback | None:
     if written_at is None:
         return None
     line = table.ancestry(table.metadata.current_snapshot_id)
+    if not any(map(is_own, reversed(line))):
+        table = with_ancestors_since(table, written_at)
+        line = table.ancestry(table.metadata.current_snapshot_id)
     last_kept = next(filter(is_own, reversed(line)), None)
     if not _has_lost(table, line, last_kept, written_at):
         return None

@@ -1,4 +1,4 @@
-"""Whether a sink may skip or write a batch. Each rule refuses one way to lose or repeat rows. Nothing here does I/O."""
+"""Whether a sink may skip or write a batch. Each rule refuses one way to lose or repeat rows."""
 
 from collections.abc import Sequence
 from dataclasses import replace

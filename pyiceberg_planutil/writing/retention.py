@@ -5,8 +5,6 @@ from typing import Any
 
 from pydantic import Field
 from pyiceberg.exceptions import CommitFailedException
-from pyiceberg.io import FileIO
-from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import Table, update
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import SnapshotRef, SnapshotRefType
@@ -14,7 +12,7 @@ from pyiceberg.table.refs import SnapshotRef, SnapshotRefType
 from pyiceberg_planutil.io.catalogs import name_of, send_commit
 from pyiceberg_planutil.io.faults import describe, masked
 from pyiceberg_planutil.io.handle import TableHandle
-from pyiceberg_planutil.io.storage import CLEANUP_SECONDS
+from pyiceberg_planutil.io.storage import CLEANUP_SECONDS, read_table_metadata
 
 logger = logging.getLogger(__name__)
 
@@ -46,12 +44,8 @@ def restore_retention(table: Table, io: TableHandle, branch: str, seen: Snapshot
     log = table.metadata.metadata_log
     if seen is None or not log or (replaced := log[-1].metadata_file) == seen_in:
         return
-
-    def read_ref(plain: FileIO) -> SnapshotRef | None:
-        return FromInputFile.table_metadata(plain.new_input(replaced)).refs.get(branch)
-
     try:
-        wanted, now = io.call_store(replaced, read_ref, CLEANUP_SECONDS), table.metadata.refs[branch]
+        wanted, now = read_table_metadata(io, replaced, CLEANUP_SECONDS).refs.get(branch), table.metadata.refs[branch]
         if wanted is not None and wanted.snapshot_id == seen.snapshot_id and wanted != seen:
             send_commit(table, (move_branch(branch, wanted, now.snapshot_id),), (branch_is(branch, now),))
     except Exception as error:  # The commit has landed, and must not be reported as failed.

@@ -409,12 +409,14 @@ class TestStoredRecords:
 
     @staticmethod
     def store(sink, source, properties):
-        """Give the sink row 1 in a snapshot whose parents have expired, and a record."""
+        """Give the sink row 1 in a snapshot whose parents have left no trace, and a record."""
         writer = TableWriter(sink)
         for _ in range(8):
             writer.append()
         append(writer, 1)
         expire(writer, *sink.snapshots()[:-1])
+        for entry in sink.metadata.metadata_log:
+            sink.io.delete(entry.metadata_file)
         stored = json.loads(json.dumps(properties).replace("SOURCE", str(source.table.metadata.table_uuid)))
         sink.transaction().set_properties(stored).commit_transaction()
 

@@ -78,6 +78,41 @@ def test_a_rollback_whose_losses_have_expired_is_an_error(sink):
         append_once(sink.table, SourceBatch("log", 1), pa.table({"id": [1]}))
 
 
+def upkeep(sink, keep_links):
+    """Compact twice, and each time expire all other snapshots."""
+    for _ in range(2):
+        sink.table.refresh()
+        compacted = compact(sink)
+        expire(sink, *(one for one in sink.table.snapshots() if one != compacted), keep_links=keep_links)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("keep_links", [True, False])
+@pytest.mark.parametrize("rolls_back", [True, False])
+def test_a_rollback_is_seen_after_its_snapshots_have_expired(writer, create, version, keep_links, rolls_back):
+    sink = create(schema_of(id="long", text="string"), version=version)
+    kept = TableCheckpoint(sink.table, "copy")
+    append(writer, 1, 2)
+    write(sink, MicroBatchPlanner(writer.table, start="earliest").batches(ReadLimit(1), checkpoint=kept))
+    if rolls_back:
+        sink.table.manage_snapshots().rollback_to_snapshot(sink.table.snapshots()[0].snapshot_id).commit()
+    upkeep(sink, keep_links)
+    append(writer, 3)
+    write(sink, MicroBatchPlanner(writer.table).batches(checkpoint=kept))
+    assert read(sink.table, "id") == [(1,), (2,), (3,)]
+
+
+def test_a_stream_goes_on_though_the_sinks_old_metadata_files_are_gone(writer, sink, stream):
+    append(writer, 1)
+    write(sink, stream())
+    upkeep(sink, keep_links=False)
+    for entry in sink.table.metadata.metadata_log:
+        sink.table.io.delete(entry.metadata_file)
+    append(writer, 2)
+    write(sink, stream())
+    assert read(sink.table, "id") == [(1,), (2,)]
+
+
 def test_a_sink_that_the_stream_has_left_may_be_created_again(writer, sink, create, catalog, tmp_path):
     def stream():
         return MicroBatchPlanner(writer.table).batches(ReadLimit(1), checkpoint=tmp_path / "progress")
