@@ -111,10 +111,10 @@ class ConflictFinder:
             for then in result.group.tasks
             if (deletes := self._listings[then.file.file_path][0].delete_files - later) != then.delete_files
         ]
-        before = _applied_positions(table, [(result, then) for result, then, _ in changed])
         after = positions_under(table, [(then.file, deletes) for _, then, deletes in changed])
         self._gained = {}
-        for (result, then, _), applied, deleted in zip(changed, before, after, strict=True):
+        for (result, then, _), deleted in zip(changed, after, strict=True):
+            applied = result.row_map.deleted[then.file.file_path]
             if not applied <= deleted:
                 self._changed_inputs[result] = f"{then.file.file_path} has lost a position delete"
             elif gained := deleted - applied:
@@ -134,23 +134,6 @@ class ConflictFinder:
         if set(filter(is_by_equality, now.delete_files - later)) != set(filter(is_by_equality, then.delete_files)):
             return f"the equality deletes that were applied to {path} have changed"
         return None
-
-
-def _applied_positions(table: TableView, inputs: Sequence[tuple[RewriteResult, FileScanTask]]) -> list[BitMap64]:
-    """Return for each old file the positions that position deletes kept out of its rewrite.
-
-    Expiry may have removed those delete files since. So they are read only where the rows that were kept cannot tell.
-    """
-    unclear = [task for _, task in inputs if task.file.record_count <= 0 or any(map(is_by_equality, task.delete_files))]
-    listed = positions_under(table, [(task.file, task.delete_files) for task in unclear])
-    by_path = dict(zip((task.file.file_path for task in unclear), listed, strict=True))
-
-    def applied(result: RewriteResult, file: DataFile) -> BitMap64:
-        if file.file_path in by_path:
-            return by_path[file.file_path]
-        return BitMap64(range(file.record_count)) - result.row_map.read[file.file_path]
-
-    return [applied(result, task.file) for result, task in inputs]
 
 
 class UnusedDeletes:

@@ -8,7 +8,8 @@ in a Parquet file of one column, which no snapshot names.
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import accumulate, chain
+from itertools import accumulate, chain, filterfalse
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.core.files import Ints
 from pyiceberg_planutil.io.spill import Spill
 from pyiceberg_planutil.io.storage import open_file
+from pyiceberg_planutil.reader.equality import is_by_equality
 from pyiceberg_planutil.reader.positions import to_bitmap
 from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.rows import Decoded
@@ -42,8 +44,15 @@ class RowMap(NamedTuple):
 
     read: Mapping[str, BitMap64]
     """The positions that were live in each old file, in the order in which the files were read."""
+    deleted: Mapping[str, BitMap64]
+    """Those that position deletes kept out. An expiry may remove the delete files before the commit."""
     places: str | bytes | None
     """The path of the list of places, or the bytes of a short one. There is none if the rows kept their order."""
+
+    @classmethod
+    def empty(cls, tasks: Sequence[FileScanTask]) -> "RowMap":
+        paths = [task.file.file_path for task in tasks]
+        return cls({path: BitMap64() for path in paths}, {path: BitMap64() for path in paths}, None)
 
     @property
     def paths(self) -> list[str]:
@@ -54,24 +63,24 @@ class RowMap(NamedTuple):
 class NotingReader(TaskReader):
     """Reads whole files in turn, and notes the positions of their live rows without making a column of them."""
 
-    def noted_batches(
-        self, tasks: Sequence[FileScanTask], read: dict[str, BitMap64]
-    ) -> Generator[pa.RecordBatch, None, None]:
-        """Yield the rows. After the last, `read` has what a `RowMap` needs."""
-        noted: dict[str, list[BitMap64]] = {task.file.file_path: [] for task in tasks}
+    def noted_batches(self, tasks: Sequence[FileScanTask], rows: RowMap) -> Generator[pa.RecordBatch, None, None]:
+        """Yield the rows, and add their positions to `rows`."""
+        noting = Lock()
 
         class Read(SplitRead):
             def decoded(self) -> Iterator[Decoded]:
+                by_position = self._rows_hit_by(filterfalse(is_by_equality, self.delete_files)) or BitMap64()
                 for part in super().decoded():
                     positions = BitMap64(part.positions)
-                    noted[self._task.file.file_path].append(positions - part.deleted if part.deleted else positions)
+                    with noting:
+                        rows.read[part.path].update(positions - part.deleted if part.deleted else positions)
+                        rows.deleted[part.path].update(positions & by_position)
                     yield part
 
         read_run = partial(read_splits, self._files, self._selection, read=Read)
         yield from scheduled(read_run, map(whole_file, tasks), None, _READ_AHEAD, _MOST_CORES)
-        for path, parts in noted.items():
-            read[path] = BitMap64().union(BitMap64(), *parts)
-            read[path].run_optimize()
+        for positions in (*rows.read.values(), *rows.deleted.values()):
+            positions.run_optimize()
 
 
 def store_places(moves: Moves, files: NewFiles, locations: Locations) -> str | bytes | None:

@@ -8,7 +8,6 @@ from math import inf
 import pyarrow as pa
 from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.table import FileScanTask
-from pyroaring import BitMap64
 
 from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.compaction.budget import SortTurn
@@ -82,18 +81,18 @@ class Rewriter:
                 on_rows(len(batch))
                 yield batch
 
-        read: dict[str, BitMap64] = {}
-        with self._reading(group, read) as batches, spilling(_MOVES_IN_MEMORY) as spill:
+        row_map = RowMap.empty(group.tasks)
+        with self._reading(group, row_map) as batches, spilling(_MOVES_IN_MEMORY) as spill:
             moves = Moves(spill, _most_rows(group))
             written = self._writer.write(counted(batches), files, group.partition_in(self._writer.spec), moves)
             places = store_places(moves, files, self._writer.locations)
-        result = RewriteResult(group, tuple(written), rows_read, self.plan_id, RowMap(read, places))
+        result = RewriteResult(group, tuple(written), rows_read, self.plan_id, row_map._replace(places=places))
         check_counts(result)
         return result
 
     @contextmanager
-    def _reading(self, group: FileGroup, read: dict[str, BitMap64]) -> Iterator[Iterable[pa.RecordBatch]]:
-        batches = self._reader.noted_batches(group.tasks, read)
+    def _reading(self, group: FileGroup, row_map: RowMap) -> Iterator[Iterable[pa.RecordBatch]]:
+        batches = self._reader.noted_batches(group.tasks, row_map)
         if self._writer.sort_order is None:  # Reading goes on while a row group is being written.
             with closing(Prefetch(batches, pa.RecordBatch.get_total_buffer_size, MOST_BUFFERED // 2)) as ahead:
                 yield ahead

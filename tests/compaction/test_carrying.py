@@ -232,12 +232,15 @@ def test_a_delete_that_is_rolled_back_between_attempts_is_not_carried(create, ve
 
 
 @versions
-def test_expiry_may_delete_the_delete_files_that_the_rewrite_read(create, made_up, version):
+@pytest.mark.parametrize("has_equality_deletes", [False, True])
+def test_expiry_may_delete_the_delete_files_that_the_rewrite_read(create, made_up, version, has_equality_deletes):
     writer = create(schema_of(id="long", text="string"), version=version)
     fill(writer, text="old")
     merge_once(served(writer), next(made_up), pa.table({"id": [0], "text": ["new"]}), "id")
     writer.table.refresh()
     [applied] = delete_files(writer)
+    if has_equality_deletes:
+        writer.delete(writer.equality_deletes({"id": [2]}))
     plan, results = rewritten(served(writer))
     merge_once(served(writer), next(made_up), pa.table({"id": [1], "text": ["new"]}), "id")
     local(applied.file_path).unlink()
@@ -245,7 +248,7 @@ def test_expiry_may_delete_the_delete_files_that_the_rewrite_read(create, made_u
 
     plan.commit(results)
 
-    assert ids(writer.table) == ALL
+    assert ids(writer.table) == [number for number in ALL if number != 2 or not has_equality_deletes]
     assert read(writer.table, "id", where="text = 'new'") == [(0,), (1,)]
 
 
