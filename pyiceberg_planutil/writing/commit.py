@@ -100,7 +100,7 @@ class Commit:
             seconds, version = time.monotonic() - started, self._table.metadata_location
             answer = Answer.LOST_RACE if failed.answer is Answer.INVALID and self._has_changed() else failed.answer
             if (wait := retries.wait_after(answer, version, seconds)) is None:
-                return self._give_up(answer, failed.cause)
+                return self._give_up(answer, failed.cause, retries.is_stuck)
             self._note_retry(retries.failures, wait, failed.cause)
             if not pause(wait):
                 return self._give_up(answer, failed.cause)
@@ -112,7 +112,7 @@ class Commit:
             self._load()
         return self._table.metadata_location != before
 
-    def _give_up(self, answer: Answer, cause: Exception) -> Snapshot:
+    def _give_up(self, answer: Answer, cause: Exception, is_stuck: bool = False) -> Snapshot:
         """Return the snapshot if it has landed after all, or else raise."""
         with suppress(Exception):
             if landed := self._landed(self._load()):
@@ -121,6 +121,11 @@ class Commit:
             self._raise_unknown(cause)
         if answer is not Answer.LOST_RACE:
             raise refusal(cause) from cause
+        if is_stuck:
+            raise CommitConflictError(
+                "Cannot commit, because the catalog reported a conflict each time, though the table did not change"
+                f" ({describe(cause)}). It is safe to try again."
+            ) from cause
         raise CommitConflictError(
             "Cannot commit, because other writers committed first each time (see commit.retry.num-retries and"
             " commit.retry.total-timeout-ms). It is safe to try again."

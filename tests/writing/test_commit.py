@@ -11,7 +11,7 @@ from unittest.mock import Mock
 import pyarrow as pa
 import pytest
 from botocore.exceptions import ClientError
-from pyiceberg.exceptions import BadRequestError, CommitStateUnknownException, ForbiddenError
+from pyiceberg.exceptions import BadRequestError, CommitFailedException, CommitStateUnknownException, ForbiddenError
 from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.table.snapshots import Operation
 
@@ -181,7 +181,14 @@ def test_the_waits_stay_short_only_while_others_commit():
         return max(retries.wait_after(Answer.LOST_RACE, version, seconds=0.1) for version in versions)
 
     assert 0.5 < longest_wait(range(100)) < 2
-    assert 30 < longest_wait([0] * 100) <= 60
+    assert 30 < longest_wait(version // 2 for version in range(200)) <= 60
+
+
+def test_a_catalog_that_always_reports_a_conflict_is_given_up(writer, made_up):
+    answers = iter([CommitFailedException("busy")] * 20)
+    with pytest.raises(CommitConflictError, match=r"did not change.*busy"):
+        append_once(served(writer, commits=answers), next(made_up), one(8))
+    assert len(list(answers)) == 11
 
 
 def test_a_denial_on_a_busy_table_is_no_lost_race(writer, made_up):
