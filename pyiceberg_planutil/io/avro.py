@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from io import BytesIO
 from itertools import islice, repeat
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import fastavro
 import pyarrow as pa
@@ -106,7 +106,7 @@ def inflater(codec: bytes) -> Callable[[Sequence[bytes]], bytes]:
     return lambda blocks: _joined(map(one_by_one[codec], blocks))
 
 
-def write_container(file: BinaryIO, schema: bytes, rows: int, records: Iterable[bytes]) -> int:
+def write_container(file: IO[bytes], schema: bytes, rows: int, records: Iterable[bytes]) -> int:
     """Write an Avro file that has `records` in one uncompressed block, and return their size.
 
     >>> write_container(file := BytesIO(), b'"long"', 2, [b"a", b"b"])

@@ -5,14 +5,14 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from itertools import chain
 from multiprocessing import parent_process
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import IO
 
 import pyarrow as pa
 from more_itertools import spy
@@ -21,36 +21,57 @@ from pyiceberg_planutil.errors import PlanUtilError
 from pyiceberg_planutil.io.avro import write_container
 
 _IMPORTED_BY = os.getpid()
+_OPEN_FILES = "/proc/self/fd"
 _FLAGS_FIELD = 6
 _FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
 
 
 def decode(schema: bytes, records: Iterable[bytes], rows: int, columns: Sequence[str]) -> pa.RecordBatch:
-    """Decode some top-level columns of `rows` records, given as the inflated contents of their blocks.
+    """Decode some top-level columns of `rows` records, given as the inflated contents of their blocks."""
+    return _decoder_for(os.getpid())(schema, records, rows, tuple(columns))
 
-    DataFusion spins forever on a block that holds more than its count says. So it gets one block, and is stopped
-    one record past the count. That record is a copy of the first: if it decodes otherwise, the count was wrong.
+
+def _decode(schema: bytes, records: Iterable[bytes], rows: int, columns: tuple[str, ...]) -> pa.RecordBatch:
+    """DataFusion spins forever on a block that holds more than its count says.
+
+    So it gets one block, and is stopped one record past the count. That record is a copy of the first: if it decodes
+    otherwise, the count was wrong.
     """
     sentinel, records = spy(filter(None, records))
-    with ExitStack() as stack:
-        try:
-            descriptor, path = tempfile.mkstemp(prefix="planutil-", suffix=".avro")  # DataFusion takes only paths
-            stack.callback(os.unlink, path)
-            with os.fdopen(descriptor, "wb") as file:
-                size = write_container(file, schema, rows + len(sentinel), chain(records, sentinel))
-        except OSError as error:
-            if error.errno is None:  # from inflating
-                raise
-            raise PlanUtilError(
-                f"Cannot write in the temporary folder, which decoding Avro needs ({error})."
-                " Make room there, or set TMPDIR to another folder."
-            ) from error
+    with _file_with_a_path() as (file, path):
+        size = write_container(file, schema, rows + len(sentinel), chain(records, sentinel))
+        file.flush()
         if rows > size:
             raise ValueError(f"its Avro blocks are too small for {rows:,} records")
-        batch = _reader_for(os.getpid())(path, schema, tuple(columns), rows + 1)
+        batch = _read(path, schema, columns, rows + 1)
     if sentinel and (rows == 0 or not _same(batch[:1], batch[rows:])):
         raise ValueError(f"its Avro blocks do not hold the {rows:,} records that they count")
     return batch[:rows]
+
+
+@contextmanager
+def _file_with_a_path() -> Iterator[tuple[IO[bytes], str]]:
+    """DataFusion takes only paths. Linux has one for a file with no name, of which a killed process leaves nothing."""
+    try:
+        with tempfile.TemporaryFile() as nameless:
+            if _can_open(path := f"{_OPEN_FILES}/{nameless.fileno()}"):
+                yield nameless, path
+                return
+        with tempfile.NamedTemporaryFile(prefix="planutil-") as named:
+            yield named, named.name
+    except OSError as error:
+        if error.errno is None:  # from inflating
+            raise
+        raise PlanUtilError(
+            f"Cannot write in the temporary folder, which decoding Avro needs ({error})."
+            " Make room there, or set TMPDIR to another folder."
+        ) from error
+
+
+def _can_open(path: str) -> bool:
+    with suppress(OSError), Path(path).open("rb"):
+        return True
+    return False
 
 
 def _same(left: pa.RecordBatch, right: pa.RecordBatch) -> bool:
@@ -64,9 +85,9 @@ def _read(path: str, schema: bytes, columns: tuple[str, ...], rows: int) -> pa.R
     uri, known = Path(path).as_uri(), _arrow_schemas(schema)
     try:
         if columns not in known:
-            whole = context.read_avro(uri).schema()
+            whole = context.read_avro(uri, file_extension="").schema()
             known[columns] = pa.schema(map(whole.field, columns))
-        batches = context.read_avro(uri, schema=known[columns]).limit(rows).collect()
+        batches = context.read_avro(uri, schema=known[columns], file_extension="").limit(rows).collect()
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # a Rust panic is no Exception
@@ -90,8 +111,8 @@ def _may_hang_in(process_id: int) -> bool:
 
 
 @cache
-def _reader_for(process_id: int) -> Callable[[str, bytes, tuple[str, ...], int], pa.RecordBatch]:
-    return _StandIn().read if _may_hang_in(process_id) else _read
+def _decoder_for(process_id: int) -> Callable[[bytes, Iterable[bytes], int, tuple[str, ...]], pa.RecordBatch]:
+    return _StandIn().decode if _may_hang_in(process_id) else _decode
 
 
 class _StandIn:
@@ -105,13 +126,14 @@ class _StandIn:
         self._lock = Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
-    def read(self, *arguments: Any) -> pa.RecordBatch:
+    def decode(self, schema: bytes, records: Iterable[bytes], rows: int, columns: tuple[str, ...]) -> pa.RecordBatch:
+        arguments = schema, list(records), rows, columns
         with self._lock:
             # Held back until it has answered, so that an interrupted exchange is never resumed.
             process, self._process = self._process or self._start(), None
             assert process.stdin is not None
             assert process.stdout is not None
-            process.stdin.write(pickle.dumps(arguments))
+            pickle.dump(arguments, process.stdin)
             process.stdin.flush()
             answer = pickle.load(process.stdout)
             self._process = process
@@ -129,8 +151,8 @@ class _StandIn:
 def _serve() -> None:
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         try:
-            answer = _read(*pickle.load(sys.stdin.buffer))
-        except ValueError as error:
+            answer = _decode(*pickle.load(sys.stdin.buffer))
+        except Exception as error:
             answer = error
         pickle.dump(answer, sys.stdout.buffer)
         sys.stdout.buffer.flush()

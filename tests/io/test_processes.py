@@ -8,6 +8,7 @@ import tempfile
 import pytest
 
 from pyiceberg_planutil import CheckpointError, HistoryError, MicroBatchPlanner, PlanUtilError, plan_scan
+from pyiceberg_planutil.io import decoder
 from testbed.tables import Layout
 from tests.support.reading import numbered
 from tests.support.streaming import append
@@ -119,12 +120,34 @@ def test_a_stream_that_has_raised_does_not_seem_caught_up(writer):
             next(batches)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has files with a path and no name")
+def test_a_process_that_is_killed_while_it_plans_leaves_no_temporary_file(writer, tmp_path, monkeypatch):
+    append(writer, 1)
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    script = """
+import datafusion
+from pyiceberg_planutil import plan_scan
+datafusion.SessionContext.read_avro = lambda *_, **__: os._exit(0)
+print(plan_scan(table.scan()))
+"""
+    assert (run(writer, script), list(temporary.iterdir())) == ("", [])
+
+
+def test_planning_works_where_a_temporary_file_needs_a_name(writer, tmp_path, monkeypatch):
+    append(writer, 1)
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    monkeypatch.setattr(decoder, "_OPEN_FILES", "/absent")
+    assert (plan_scan(writer.table.scan()).count(), list(temporary.iterdir())) == (1, [])
+
+
 def test_a_full_temporary_folder_is_named(writer, monkeypatch):
     def full(**_):
         raise OSError(28, "No space left on device")
 
     append(writer, 1)
-    monkeypatch.setattr(tempfile, "mkstemp", full)
+    monkeypatch.setattr(tempfile, "TemporaryFile", full)
     with pytest.raises(PlanUtilError, match=r"^Cannot write in the temporary folder.*No space left"):
         plan_scan(writer.table.scan())
 
