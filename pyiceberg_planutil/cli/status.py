@@ -15,7 +15,6 @@ from pyiceberg_planutil.display.words import counted, duration, printable
 from pyiceberg_planutil.errors import HistoryError
 from pyiceberg_planutil.io.catalogs import file_io, name_of, with_history
 from pyiceberg_planutil.io.directory import open_directory
-from pyiceberg_planutil.io.waits import Latch
 from pyiceberg_planutil.progress.batches import view_of
 from pyiceberg_planutil.streaming.checkpoint import State, read_state
 from pyiceberg_planutil.streaming.history import Lag
@@ -45,7 +44,7 @@ def run(access: Access, name: str, checkpoint: str, sink: str | None, as_json: b
 
 
 def _in_folder(source: Table, location: str) -> tuple[State, str]:
-    directory = open_directory(location, file_io(source), Latch())
+    directory = open_directory(location, file_io(source))
     if (state := read_state(directory)) is None:
         raise ClickException(f"There is no checkpoint at {directory.label}. For a TableCheckpoint, pass --sink too.")
     return state, directory.label

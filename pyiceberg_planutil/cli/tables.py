@@ -22,7 +22,6 @@ from pyiceberg_planutil.io.classification import is_overload
 from pyiceberg_planutil.io.directory import open_directory
 from pyiceberg_planutil.io.faults import naming_file
 from pyiceberg_planutil.io.retries import retried
-from pyiceberg_planutil.io.waits import Latch
 
 _METADATA_FILE = re.compile(r".*://.*|.*\.json(\.gz)?")
 _SQLITE_FILE = re.compile(r"sqlite[\w+]*:///(?!file:|:memory:)([^?]+).*")
@@ -89,7 +88,7 @@ def _no_hint(folder: str, properties: Mapping[str, Any]) -> str:
     """Name the newest metadata file. Only a catalog knows whether that one was committed, so it is not just taken."""
     names: list[str] = []
     with suppress(PlanUtilError):  # it may be no folder at all
-        names = sorted(open_directory(folder, load_file_io(dict(properties), folder), Latch()).names("metadata"))
+        names = sorted(open_directory(folder, load_file_io(dict(properties), folder)).names("metadata"))
     versions = {int(found[1]): name for name in names if (found := re.fullmatch(r"v?(\d+)\b.*\.metadata\.json", name))}
     if not versions:
         return f"found no metadata/version-hint.text there. {_WHAT_TABLE_IS}"

@@ -59,8 +59,8 @@ class Directory(ABC):
         return CheckpointError(f"Cannot use the checkpoint {self.label}: {reason}")
 
 
-def open_directory(location: str | os.PathLike[str], io: FileIO, closed: Latch) -> Directory:
-    """Return the directory at a path, or at a URI that `io` reaches. Setting `closed` ends its retries."""
+def open_directory(location: str | os.PathLike[str], io: FileIO, *closed: Latch) -> Directory:
+    """Return the directory at a path, or at a URI that `io` reaches. Setting a latch ends its retries."""
     location = os.fspath(location)
     return _OnDisk(location) if is_local(location) else _InStore(location, io, closed)
 
@@ -95,7 +95,7 @@ class _OnDisk(Directory):
 
 
 class _InStore(Directory):
-    def __init__(self, location: str, io: FileIO, closed: Latch) -> None:
+    def __init__(self, location: str, io: FileIO, closed: Sequence[Latch]) -> None:
         super().__init__(redact(location, io.properties))
         if "#" in location or "?" in location:
             raise ValueError(f"A checkpoint's URI must have no query or fragment: {self.label}")
@@ -127,7 +127,7 @@ class _InStore(Directory):
         return own.relative_to(folder).parts if not is_local(location) and own.is_relative_to(folder) else None
 
     def _call(self, path: str, operation: Callable[[FileIO], T]) -> T:
-        with raised_as(self._error, self._io.properties), pauses_ended_by(self._closed):
+        with raised_as(self._error, self._io.properties), pauses_ended_by(*self._closed):
             return call_store(self._io, path, operation)
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
 from traceback import format_exception
 from typing import Any
 
@@ -50,12 +49,7 @@ class naming_file(raised_as):  # noqa: N801
     """A block in which any failure is raised as an `UnreadableFileError` for `path`."""
 
     def __init__(self, path: str, properties: Mapping[str, Any]) -> None:
-        super().__init__(partial(_unreadable, path), properties)
-        self.path = path
-
-
-def _unreadable(path: str, reason: str) -> UnreadableFileError:
-    return UnreadableFileError(redact(path, {}), reason)
+        super().__init__(lambda reason: UnreadableFileError(redact(path, {}), reason), properties)
 
 
 def describe(error: BaseException) -> str:

@@ -146,7 +146,7 @@ class OpenFile:
                 self._streams.pop().close()
 
     def for_arrow(self) -> pa.NativeFile:
-        return self._stream if self.is_direct else pa.PythonFile(_Cursor(self), mode="r")
+        return self._stream if self.is_direct else arrow_file(self.size, self.read)
 
     def load(self) -> None:
         """Fetch the whole file in one request, and let go of its handle."""
@@ -218,25 +218,29 @@ class OpenFile:
         return data if isinstance(data, pa.Buffer) else pa.py_buffer(data)
 
 
-class _Cursor:
-    """An `OpenFile` as the Python file object that Arrow can wrap."""
+def arrow_file(size: int, read: Callable[[int, int], pa.Buffer | bytes]) -> pa.NativeFile:
+    """Return a file for Arrow whose bytes come from `read(start, end)`."""
+    return pa.PythonFile(_Cursor(size, read), mode="r")
 
+
+class _Cursor:
     closed = False
 
-    def __init__(self, file: OpenFile) -> None:
-        self._file = file
+    def __init__(self, size: int, read: Callable[[int, int], pa.Buffer | bytes]) -> None:
+        self._size = size
+        self._read = read
         self._position = 0
 
     def tell(self) -> int:
         return self._position
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> None:
-        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._file.size}
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
         self._position = origins[whence] + offset
 
-    def read(self, size: int) -> pa.Buffer:
-        data = self._file.read(self._position, self._position + size)
-        self._position += data.size
+    def read(self, size: int) -> pa.Buffer | bytes:
+        data = self._read(self._position, self._position + size)
+        self._position += len(data)
         return data
 
     def close(self) -> None:

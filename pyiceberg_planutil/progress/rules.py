@@ -9,7 +9,7 @@ from pyiceberg_planutil.progress.batches import KnownSink, SourceBatch, StreamBa
 from pyiceberg_planutil.progress.ids import MOST_RANGES
 from pyiceberg_planutil.progress.order import fits_offsets, gives_all_rows, may_be_of_source, repeats_rows, skips_rows
 from pyiceberg_planutil.progress.record import Record, Source, key_of, keys_in, property_names
-from pyiceberg_planutil.progress.rollbacks import START_AFRESH, Rollback, current_record, rollback_of
+from pyiceberg_planutil.progress.rollbacks import START_AFRESH, Rollback, rollback_of
 
 
 def record_before(table: TableView, identifier: tuple[str, ...], batch: SourceBatch) -> Record | None:
@@ -82,11 +82,6 @@ def check_known_sinks(
             f"The table {name} was restored to an earlier version, and has lost batch {known.batch_id} of this stream."
             f" {_way_on(record)}"
         )
-
-
-def check_sink(table: TableView, identifier: tuple[str, ...], stream_id: str, sinks: Sequence[KnownSink]) -> None:
-    """Do what `check_known_sinks` does, for a stream that has no batch to write."""
-    check_known_sinks(table, identifier, current_record(table, key_of(stream_id)), sinks)
 
 
 def check_merge_order(record: Record, batch: SourceBatch) -> None:

@@ -9,7 +9,6 @@ from pyiceberg.io import load_file_io
 from pyiceberg_planutil.arguments import whole_number
 from pyiceberg_planutil.errors import CheckpointError
 from pyiceberg_planutil.io.directory import Directory, open_directory
-from pyiceberg_planutil.io.waits import Latch
 
 T = TypeVar("T")
 
@@ -27,7 +26,7 @@ def spark_offset(
     if uncommitted not in (None, "read", "skip"):
         raise ValueError(f'uncommitted must be "read" or "skip": {uncommitted!r}')
     index = 0 if source is None else whole_number("source", source, minimum=0)
-    directory = open_directory(location, load_file_io(dict(properties), os.fspath(location)), Latch())
+    directory = open_directory(location, load_file_io(dict(properties), os.fspath(location)))
     sources = _numbers(directory, "sources")
     last_batch = _last_batch(directory, uncommitted)
     if last_batch is None and not sources:

@@ -35,8 +35,9 @@ from pyiceberg_planutil.io.catalogs import load_beside
 from pyiceberg_planutil.io.directory import Directory
 from pyiceberg_planutil.progress.batches import KnownSink, KnownSinks, StreamBatch, view_of
 from pyiceberg_planutil.progress.positions import Range, StreamPosition
-from pyiceberg_planutil.progress.record import Source
-from pyiceberg_planutil.progress.rules import check_sink
+from pyiceberg_planutil.progress.record import Source, key_of
+from pyiceberg_planutil.progress.rollbacks import current_record
+from pyiceberg_planutil.progress.rules import check_known_sinks
 
 Batch = TypeVar("Batch", bound=StreamBatch)
 
@@ -197,7 +198,8 @@ def check_last_sinks(state: State, source: Table) -> None:
     for sink in state.sinks:
         if sink.shares_catalog and sink.batch_id == state.sinks[-1].batch_id:
             with suppress(NoSuchTableError):
-                check_sink(view_of(load_beside(source, sink.identifier)), sink.identifier, state.stream_id, state.sinks)
+                table = view_of(load_beside(source, sink.identifier))
+                check_known_sinks(table, sink.identifier, current_record(table, key_of(state.stream_id)), state.sinks)
 
 
 def log_commit(state: State, label: str) -> None:

@@ -106,7 +106,7 @@ def before_calls(monkeypatch, action):
 
         return run
 
-    on_disk = type(open_directory("any", None, None))
+    on_disk = type(open_directory("any", None))
     for name in ("names", "read", "write", "delete"):
         monkeypatch.setattr(on_disk, name, hooked(getattr(on_disk, name)))
 

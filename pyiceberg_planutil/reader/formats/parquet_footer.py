@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.core.row_groups import RowGroups
-from pyiceberg_planutil.io.storage import OpenFile
+from pyiceberg_planutil.io.storage import OpenFile, arrow_file
 from pyiceberg_planutil.reader.formats.thrift import Struct, next_long_field, read_struct
 
 Span: TypeAlias = tuple[int, int]
@@ -126,7 +126,7 @@ class Footer:
 
         A pre-buffering reader checks every chunk before it reads, so one is run on a file that has been closed.
         """
-        reader, file = pq.ParquetReader(), pa.PythonFile(_NoData(self._file_size), mode="r")
+        reader, file = pq.ParquetReader(), arrow_file(self._file_size, lambda *_: b"")
         reader.open(file, metadata=self.metadata, pre_buffer=True)
         file.close()
         try:
@@ -142,21 +142,3 @@ def span(chunk: pq.ColumnChunkMetaData) -> Span:
     pages = [offset for offset in (chunk.dictionary_page_offset, chunk.data_page_offset) if offset]
     start = min(pages, default=0)
     return start, start + chunk.total_compressed_size
-
-
-class _NoData:
-    """A file that has a size and cannot be read."""
-
-    closed = False
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-
-    def seek(self, *_: int) -> None:
-        pass
-
-    def tell(self) -> int:
-        return self._size
-
-    def close(self) -> None:
-        self.closed = True

@@ -4,7 +4,6 @@ PyArrow cannot be told to skip a page. So it is given the file's own footer, and
 column chunk holds only the pages that are wanted.
 """
 
-import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -21,7 +20,7 @@ from pyroaring import BitMap64
 from pyiceberg_planutil.core.balance import hand_out
 from pyiceberg_planutil.expressions.predicates import Filter
 from pyiceberg_planutil.expressions.statistics import may_match
-from pyiceberg_planutil.io.storage import OpenFile
+from pyiceberg_planutil.io.storage import OpenFile, arrow_file
 from pyiceberg_planutil.io.threads import has_threads_to_spare, map_in_order
 from pyiceberg_planutil.reader.batches import BATCH_ROWS, WORST_FIRST_BATCH, batch_bytes, concatenated, expanded_size
 from pyiceberg_planutil.reader.formats.parquet_footer import Footer, Span
@@ -107,7 +106,7 @@ class PagedGroups:
     ) -> list["_Cursor"]:
         """Return cursors that share one reader, because opening one takes time for every column of the file."""
         spans = {pages.chunk.start: pages.spans for column in columns for pages in column.leaves.values()}
-        reader = open_reader(pa.PythonFile(_View(self._file, spans), mode="r"))
+        reader = open_reader(_view(self._file, spans))
         by_runs = map_reduce(columns, lambda column: column.runs)
         return [_Cursor(reader, self._footer, group, alike, budget) for alike in by_runs.values()]
 
@@ -240,32 +239,17 @@ def _joined_struct(parts: Sequence[pa.Array]) -> pa.Array:
     return pa.StructArray.from_arrays(fields.values(), names=list(fields), mask=parts[0].is_null())
 
 
-class _View:
-    """A file in which each of some column chunks holds only some of its bytes. Arrow takes that for its end."""
+def _view(file: OpenFile, spans_by_chunk: Mapping[int, Sequence[Span]]) -> pa.NativeFile:
+    """Return a file in which each of some column chunks holds only some of its bytes. Arrow takes that for its end."""
+    chunk_starts = sorted(spans_by_chunk)
 
-    closed = False
-
-    def __init__(self, file: OpenFile, spans_by_chunk: Mapping[int, Sequence[Span]]) -> None:
-        self._file = file
-        self._spans_by_chunk = spans_by_chunk
-        self._chunk_starts = sorted(spans_by_chunk)
-        self._position = 0
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> None:
-        self._position = offset + (self._file.size if whence == os.SEEK_END else 0)
-
-    def read(self, size: int) -> pa.Buffer | bytes:
-        chunk_start = self._chunk_starts[bisect_right(self._chunk_starts, self._position) - 1]
-        skipped, parts = self._position - chunk_start, []
-        for start, end in self._spans_by_chunk[chunk_start]:
+    def read(position: int, stop: int) -> pa.Buffer | bytes:
+        chunk_start = chunk_starts[bisect_right(chunk_starts, position) - 1]
+        skipped, size, parts = position - chunk_start, stop - position, []
+        for start, end in spans_by_chunk[chunk_start]:
             if wanted := range(start, end)[skipped : skipped + size]:
-                parts.append(self._file.read(wanted.start, wanted.stop))
+                parts.append(file.read(wanted.start, wanted.stop))
             skipped, size = max(skipped - (end - start), 0), size - len(wanted)
-        self._position += sum(map(len, parts))
         return parts[0] if len(parts) == 1 else b"".join(parts)
 
-    def close(self) -> None:
-        self.closed = True
+    return arrow_file(file.size, read)
