@@ -8,6 +8,7 @@ from pyiceberg_planutil.errors import needing_extra
 from pyiceberg_planutil.pushdown.placeholder import PLACEHOLDER, batches_with_placeholder, schema_with_placeholder
 from pyiceberg_planutil.pushdown.source import Pushdown, Readable, ReadOptions, Source
 from pyiceberg_planutil.reader.batches import empty_batch, joined
+from pyiceberg_planutil.reader.dictionaries import as_views, text_columns
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -38,8 +39,9 @@ def scan_iceberg(source: Readable, **options: "Unpack[ReadOptions]") -> pl.LazyF
 def _frames(
     source: Source, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None
 ) -> Iterator[pl.DataFrame]:
-    for batch in joined(batches_with_placeholder(source, _pushdown(source, columns, predicate, limit))):
-        frame = pl.DataFrame(batch)
+    pushdown = _pushdown(source, columns, predicate, limit)
+    for batch in joined(batches_with_placeholder(source, pushdown, text_columns(source.schema))):
+        frame = pl.DataFrame(as_views(batch))
         if predicate is not None:
             frame = frame.filter(predicate)
         if columns is not None:

@@ -1,7 +1,9 @@
 """Joining small batches and cutting large ones."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
 from math import ceil
+from operator import attrgetter
 from typing import TypeVar
 
 import pyarrow as pa
@@ -23,13 +25,19 @@ T = TypeVar("T")
 
 def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Join the small batches of small files, because consumers pay for each batch. Large ones are not copied."""
-    return map(concatenated, small_runs(batches, fullness))
+    for schema, alike in groupby(batches, attrgetter("schema")):
+        has_dictionaries = any(map(pa.types.is_dictionary, schema.types))
+        yield from map(concatenated, small_runs(alike, _expanded_fullness if has_dictionaries else fullness))
 
 
 def fullness(batch: pa.RecordBatch) -> int:
     """Return a batch's size for joining: its bytes, but so that `BATCH_ROWS` rows count as at least `JOINED_BYTES`."""
     size: int = batch.get_total_buffer_size()
     return max(size, len(batch) * JOINED_BYTES // BATCH_ROWS)
+
+
+def _expanded_fullness(batch: pa.RecordBatch) -> int:
+    return max(fullness(batch), expanded_size(batch))
 
 
 def small_runs(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:

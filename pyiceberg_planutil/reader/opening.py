@@ -138,8 +138,10 @@ class FileSchema:
         self.root = root
         self._projections: dict[Hashable, Projection] = {}
 
-    def projection(self, name: Hashable, fields: Sequence[NestedField]) -> Projection:
+    def projection(
+        self, name: Hashable, fields: Sequence[NestedField], dictionaries: frozenset[int] = frozenset()
+    ) -> Projection:
         """Return the projection to `fields`. It is cached under `name`, which must always come with the same fields."""
-        if name not in self._projections:
-            self._projections[name] = Projection(self.root, fields)
-        return self._projections[name]
+        if (key := (name, dictionaries)) not in self._projections:
+            self._projections[key] = Projection(self.root, fields, dictionaries)
+        return self._projections[key]

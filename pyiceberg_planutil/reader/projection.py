@@ -1,6 +1,6 @@
 """From a file's columns to a table's, by field id. The work is planned once for each file schema."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -23,6 +23,7 @@ from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.expressions.columns import columns_of
 from pyiceberg_planutil.expressions.values import NANOSECOND_TYPES, TIMESTAMP_TYPES, arrow_values
 from pyiceberg_planutil.io.casts import cast_primitive, storage, wrap
+from pyiceberg_planutil.reader.dictionaries import cast_keeping_dictionary
 from pyiceberg_planutil.reader.layout import FileColumn, Kind
 
 Constants: TypeAlias = Mapping[int, Any]
@@ -35,7 +36,9 @@ _Rows: TypeAlias = pa.RecordBatch | pa.StructArray
 class Projection:
     """Turns batches read from a file into some fields of the table."""
 
-    def __init__(self, root: FileColumn, fields: Sequence[NestedField]) -> None:
+    def __init__(self, root: FileColumn, fields: Sequence[NestedField], dictionaries: Container[int] = ()) -> None:
+        self.dictionaries = dictionaries
+        """The ids of the top-level fields of text or bytes that may stay dictionary-encoded."""
         self.leaves: dict[int, tuple[FileColumn, IcebergType | None]] = {}
         """The file's primitives to read, by leaf number, with the type that each becomes."""
         self.filled: set[int] = set()
@@ -98,7 +101,8 @@ class Projection:
             key, value = self._converter(keys, wanted.key_type), self._converter(values, wanted.value_type)
             return partial(_map, arrow_type, key, value)
         self.leaves[column.leaf] = column, wanted
-        return partial(_primitive, arrow_type)
+        cast = cast_keeping_dictionary if column.field_id in self.dictionaries else cast_primitive
+        return partial(_primitive, cast, arrow_type)
 
 
 def _has_fixed_width(column: FileColumn) -> bool:
@@ -164,8 +168,8 @@ def _partition_value_first(
     return _fill(field, arrow_type, rows, constants)
 
 
-def _primitive(arrow_type: pa.DataType, array: pa.Array, _: Constants) -> pa.Array:
-    return cast_primitive(array, arrow_type)
+def _primitive(cast: Callable[..., pa.Array], arrow_type: pa.DataType, array: pa.Array, _: Constants) -> pa.Array:
+    return cast(array, arrow_type)
 
 
 def _struct(arrow_type: pa.DataType, getters: list[_Convert], array: pa.Array, constants: Constants) -> pa.Array:

@@ -1,6 +1,8 @@
 """`TaskReader`: tasks in, Arrow batches out, in any process."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import starmap
 
@@ -56,6 +58,15 @@ class TaskReader:
     def batches(self, splits: Iterable[FileSplit], read_ahead: float = READ_AHEAD) -> Iterator[pa.RecordBatch]:
         """Stream splits in order, on `pyarrow.cpu_count()` threads, and on more while they wait for the network."""
         return self._scheduled(partial(read_splits, self._files, self._selection), splits, read_ahead)
+
+    def keeping_dictionaries(self, names: Container[str]) -> "TaskReader":
+        """Return a reader whose `batches` may have some columns of text or bytes encoded, as their files have."""
+        field_ids = frozenset(field.field_id for field in self._selection.fields if field.name in names)
+        if not field_ids:
+            return self
+        reader = copy(self)
+        reader._selection = replace(self._selection, dictionaries=field_ids)
+        return reader
 
     def mapped(
         self, function: Callable[[str, pa.RecordBatch], pa.RecordBatch], splits: Iterable[FileSplit]

@@ -1,6 +1,7 @@
 """From batches as a file holds them to the live, matching rows in the table's schema."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from pyiceberg_planutil.expressions.rows import matches
 from pyiceberg_planutil.io.casts import contains
 from pyiceberg_planutil.io.faults import naming_file
 from pyiceberg_planutil.reader.batches import concatenated, fullness, small_runs, without_columns
+from pyiceberg_planutil.reader.dictionaries import with_dictionaries
 from pyiceberg_planutil.reader.lineage import NO_LINEAGE, Lineage
 from pyiceberg_planutil.reader.opening import FileSchema
 from pyiceberg_planutil.reader.positions import live_rows
@@ -32,8 +34,9 @@ class Conversion:
         self._schema = schema
         self._constants = constants
         self._must_filter = must_filter
-        self._selected = schema.projection("selected", selection.stored_fields)
-        self.needed = schema.projection("filtered", selection.filtered_fields) if must_filter else self._selected
+        project = partial(schema.projection, dictionaries=selection.dictionaries)
+        self._selected = project("selected", selection.stored_fields)
+        self.needed = project("filtered", selection.filtered_fields) if must_filter else self._selected
         """The columns to decode."""
         used_constants = {key: value for key, value in constants.items() if key in self.needed.filled}
         self.key = self.needed, repr(used_constants)  # `repr` tells -0.0 from 0.0
@@ -57,7 +60,11 @@ class Conversion:
         columns = self._stored_columns(raw, keep)
         if self._selection.metadata_fields:
             columns = self._with_metadata(columns, parts, keep)
-        return pa.record_batch(columns, schema=self._selection.arrow_schema)
+        schema = self._selection.arrow_schema
+        if self._selection.dictionaries:
+            named = zip(schema.names, columns, strict=True)
+            schema = with_dictionaries(schema, [name for name, array in named if isinstance(array, pa.DictionaryArray)])
+        return pa.record_batch(columns, schema=schema)
 
     def _rows_to_keep(self, raw: pa.RecordBatch, parts: Sequence["Decoded"]) -> pa.Array | None:
         """Return a mask of the live, matching rows, or None if all are."""

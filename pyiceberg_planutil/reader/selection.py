@@ -61,6 +61,8 @@ class Selection:
     """Every column that the table has had, by field id: equality deletes may use dropped ones."""
     all_columns: bool
     """Whether all of the table's own columns are selected."""
+    dictionaries: frozenset[int] = frozenset()
+    """The ids of the top-level fields of text or bytes that stay dictionary-encoded where a file has them so."""
 
     @classmethod
     def of(cls, metadata: TableMetadata, schema: Schema, selected: Schema, row_filter: Filter) -> "Selection":

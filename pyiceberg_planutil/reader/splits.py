@@ -222,7 +222,7 @@ class SplitRead:
         return self._selection.keys(field_ids)
 
     def _reads_more_than(self, leaves: Mapping[int, Any]) -> bool:
-        selected = self._schema.projection("selected", self._selection.stored_fields)
+        selected = self._schema.projection("selected", self._selection.stored_fields, self._selection.dictionaries)
         return any(leaf not in leaves for leaf in selected.leaves)
 
 

@@ -1,8 +1,8 @@
 """`ScanPlan`: the tasks of a scan, and ways to read them here."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from math import inf
-from operator import methodcaller
 from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
@@ -15,11 +15,11 @@ from pyiceberg_planutil.errors import needing_extra
 from pyiceberg_planutil.expressions.binding import bind, parse, unbind
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, Filter
 from pyiceberg_planutil.io.threads import delaying_exit
+from pyiceberg_planutil.reader.dictionaries import as_categories, as_views, text_columns, with_dictionaries
 from pyiceberg_planutil.reader.reader import TaskReader
 from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.reader.scheduling import READ_AHEAD
 from pyiceberg_planutil.scan.counting import PlanRows
-from pyiceberg_planutil.scan.dictionaries import with_dictionaries
 from pyiceberg_planutil.scan.findings import Facts
 from pyiceberg_planutil.scan.narrowing import pruned_again
 from pyiceberg_planutil.scan.report import ScanReport, Trace, build_report
@@ -114,7 +114,11 @@ class ScanPlan:
         """Read all the rows. `pyiceberg_planutil.polars.scan_iceberg` reads lazily."""
         with needing_extra("polars"):
             import polars
-        return cast(polars.DataFrame, polars.from_arrow(self.to_arrow(), rechunk=False))
+        with delaying_exit():
+            batches = self.batches_keeping_dictionaries(text_columns(self.schema), read_ahead=inf)
+            frames = [polars.from_arrow(as_views(batch), rechunk=False) for batch in batches]
+        frames = frames or [polars.from_arrow(self.schema.empty_table())]
+        return polars.concat(cast(list[polars.DataFrame], frames), rechunk=False)
 
     def to_ray(self) -> "ray.data.Dataset":
         """Read all the rows here. `pyiceberg_planutil.ray.read_iceberg` reads on Ray's workers."""
@@ -189,12 +193,21 @@ class ScanPlan:
         """Return the plan without its first rows. Of those, it reads only what the metadata cannot count."""
         return self._part(rows_from(self._rows, whole_number("rows", rows, minimum=0)))
 
+    def batches_keeping_dictionaries(
+        self, names: Sequence[str], read_ahead: float = READ_AHEAD
+    ) -> Iterator[pa.RecordBatch]:
+        """Stream all the rows. Some columns of text or bytes are encoded in the batches where that is quicker."""
+        return self.reader.keeping_dictionaries(set(names)).batches(self._tasks.iter_splits(), read_ahead)
+
     def _batches(self, encoded: str | Sequence[str], read_ahead: float) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
-        schema = with_dictionaries(self.schema, encoded)
-        batches: Iterator[pa.RecordBatch] = self.reader.batches(self._tasks.iter_splits(), read_ahead)
-        if schema != self.schema:
-            batches = map(methodcaller("cast", schema), batches)
-        return batches, schema
+        names = [encoded] if isinstance(encoded, str) else list(encoded)
+        for name in names:
+            if name not in self.schema.names:
+                selected = ", ".join(self.schema.names)
+                raise ValueError(f"dictionary_columns must name selected columns ({selected}): {name!r}")
+        texts = [name for name in text_columns(self.schema) if name in names] if names else []
+        schema, batches = with_dictionaries(self.schema, texts), self.batches_keeping_dictionaries(texts, read_ahead)
+        return map(partial(as_categories, schema=schema), batches) if texts else batches, schema
 
     def _part(self, tasks: Tasks) -> "ScanPlan":
         files = self._unsharded_files or len(self._tasks.file_numbers())

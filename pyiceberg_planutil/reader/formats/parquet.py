@@ -27,13 +27,15 @@ from pyiceberg_planutil.reader.batches import (
 )
 from pyiceberg_planutil.reader.formats.base import FOOTERS, FileRange, FormatReader, arrow_layout, is_sparse, overlap
 from pyiceberg_planutil.reader.formats.parquet_bloom import groups_that_may_match
-from pyiceberg_planutil.reader.formats.parquet_footer import Footer, span
+from pyiceberg_planutil.reader.formats.parquet_footer import Footer, Span, span
 from pyiceberg_planutil.reader.formats.parquet_rows import Column, PagedGroups
 from pyiceberg_planutil.reader.formats.parquet_statistics import row_group_statistics
+from pyiceberg_planutil.reader.formats.thrift import read_struct
 from pyiceberg_planutil.reader.layout import FileColumn
 from pyiceberg_planutil.reader.projection import Projection
 
 TAIL_BYTES = 64 * KIB  # what Arrow reads in the hope that it holds the footer
+ROWS_WORTH_A_DICTIONARY = 100_000
 
 _SMALLEST_PROBED = 64 * KIB
 _SMALLEST_PAGED = 512 * KIB  # of `Footer.work`
@@ -42,8 +44,12 @@ _REQUEST_COST = 512 * KIB
 _COLUMN_WORTH_A_THREAD = 512 * KIB
 _FEW_ROWS = 4096
 _MANY_COLUMNS = 32
-_ROWS_WORTH_A_DICTIONARY = 100_000
-_BYTES_AN_INDEX = 3  # a chunk that takes less for each value is made of a small dictionary and indices into it
+_BYTES_AN_INDEX = 3  # data pages that take less for each value hold indices, and few plain values if any
+_LARGEST_DICTIONARY = 2 * MIB  # Arrow copies it for each batch
+_DICTIONARY_HEADER_BYTES = 64
+_REPEATS_IF_KEPT, _REPEATS_IF_EXPANDED = 8, 32  # Arrow hashes a dictionary's values, so they must repeat this often
+_MOST_NULLS_IF_EXPANDED = 0.05
+_LARGEST_SHORT_OFFSET = 2**31 - 1
 _LARGEST_UNBUFFERED = 4 * MIB
 _VIEW_BUFFER = 256 * KIB
 _ENCRYPTED_MAGIC = b"PARE"
@@ -118,7 +124,7 @@ class ParquetFileReader(FormatReader):
             return
         sparse = self._sparse_rows(sections, rows)
         columns = self._fetch(sections, projection, sparse)
-        options = self._reader_options(sections, projection)
+        options = self._reader_options(sections, sparse, projection)
         last_row = min(rows.max(), self.positions.stop - 1) if rows else self.positions.stop - 1
         open_reader = partial(self._open, self.footer.metadata, options)
         for run in split_when(sections, lambda one, other: other != one + 1 or one in sparse or other in sparse):
@@ -132,6 +138,14 @@ class ParquetFileReader(FormatReader):
                 yield from bounded(position, batch)
                 if position + len(batch) > last_row:
                     return
+
+    def dictionary_fields(self, projection: Projection) -> set[int | None]:
+        """Return the ids of the fields that the first row group would give as dictionaries. This decodes no page."""
+        first, texts = self.sections[:1], projection.top_level_text
+        if not self.file.is_direct:
+            self.file.prefetch(self._first_header(group, column.leaf) for group in first for column in texts)
+        leaves = self._dictionary_leaves(first, projection)
+        return {column.field_id for column in texts if column.leaf in leaves}
 
     def _batches_without_columns(self, sections: Sequence[int]) -> Iterator[tuple[int, pa.RecordBatch]]:
         for run in split_when(sections, lambda one, other: other != one + 1):
@@ -243,29 +257,44 @@ class ParquetFileReader(FormatReader):
     def _reader(self) -> pq.ParquetReader:
         return self._open(self.footer.metadata)
 
-    def _reader_options(self, sections: Sequence[int], projection: Projection) -> _Options:
+    def _reader_options(
+        self, sections: Sequence[int], sparse: Mapping[int, BitMap64], projection: Projection
+    ) -> _Options:
         columns = map(self.footer.schema.column, projection.nanosecond_leaves)
         in_nanos = any(column.physical_type == "INT96" for column in columns)
-        return _Options(self._dictionary_leaves(sections, projection) or None, "ns" if in_nanos else "us")
+        rows = sum(len(sparse[index] if index in sparse else self.rows_of(index)) for index in sections)
+        dictionaries = self._dictionary_leaves(sections, projection) if rows >= ROWS_WORTH_A_DICTIONARY else None
+        return _Options(dictionaries or None, "ns" if in_nanos else "us")
 
-    def _dictionary_leaves(self, sections: Sequence[int], projection: Projection) -> list[int] | None:
-        """Return all the text columns or none: beside a dictionary, Arrow reads strings in a type that needs a copy."""
-        if sum(self.footer.groups[index].num_rows for index in sections) < _ROWS_WORTH_A_DICTIONARY:
-            return None
-        texts = [column.leaf for column in projection.top_level_text]
-        return texts if all(self._is_best_as_dictionary(leaf, sections) for leaf in texts) else None
+    def _dictionary_leaves(self, sections: Sequence[int], projection: Projection) -> list[int]:
+        """Return the text columns to decode as dictionaries. Beside one, Arrow gives all other text 32-bit offsets."""
+        groups = [self.footer.groups[index] for index in sections]
+        if any(group.num_rows < _FEW_ROWS or group.total_byte_size > _LARGEST_SHORT_OFFSET for group in groups):
+            return []
+        return [
+            column.leaf
+            for column in projection.top_level_text
+            if all(self._repeats(index, column.leaf, column.field_id in projection.dictionaries) for index in sections)
+        ]
 
-    def _is_best_as_dictionary(self, leaf: int, sections: Sequence[int]) -> bool:
-        """Few distinct strings are quicker to read as a dictionary and expand afterwards, once rows are filtered."""
-        for index in sections:
-            if self.footer.groups[index].num_rows < _FEW_ROWS:
-                return False
-            chunk = self.footer.chunk(index, leaf)
-            is_small = chunk.total_uncompressed_size < _BYTES_AN_INDEX * chunk.num_values
-            is_delta = any(encoding.startswith("DELTA") for encoding in chunk.encodings)
-            if chunk.physical_type != "BYTE_ARRAY" or is_delta or not is_small:
-                return False
-        return True
+    def _repeats(self, group: int, leaf: int, is_kept: bool) -> bool:
+        """Tell whether a chunk is quicker to read as a dictionary, which is then either kept or expanded."""
+        chunk = self.footer.chunk(group, leaf)
+        size, index_bytes = chunk.total_uncompressed_size, _BYTES_AN_INDEX * chunk.num_values
+        is_delta = any(encoding.startswith("DELTA") for encoding in chunk.encodings)
+        if chunk.physical_type != "BYTE_ARRAY" or is_delta or size > index_bytes + _LARGEST_DICTIONARY:
+            return False
+        statistics = None if is_kept else self.footer.statistics(group, leaf)
+        if statistics and (statistics.null_count or 0) > _MOST_NULLS_IF_EXPANDED * chunk.num_values:
+            return False
+        match read_struct(self.file.read(*self._first_header(group, leaf)).to_pybytes())[0]:
+            case {2: int(page_bytes), 7: {1: int(distinct)}} if size - index_bytes < page_bytes <= _LARGEST_DICTIONARY:
+                return bool(chunk.num_values >= distinct * (_REPEATS_IF_KEPT if is_kept else _REPEATS_IF_EXPANDED))
+        return False
+
+    def _first_header(self, group: int, leaf: int) -> Span:
+        start, _ = span(self.footer.chunk(group, leaf))
+        return start, start + _DICTIONARY_HEADER_BYTES
 
     def _open(
         self, metadata: pq.FileMetaData | None, options: _Options = _USUAL, view: pa.NativeFile | None = None
