@@ -63,7 +63,7 @@ def _decoded(
     Decoding drives all other code out of the processor's caches, so that the steps around it take over twice as long
     for one file at a time.
     """
-    probes = _Probes()
+    probes = Probes()
     with_tasks = ((split, split.task) for split in splits)
     for group in constrained_batches(with_tasks, _GROUP_BYTES, get_len=_room_in_a_group, strict=False):
         requests = [_request(files, selection, split, task) for split, task in group]
@@ -92,7 +92,7 @@ def _request(files: TableFiles, selection: Selection, split: FileSplit, task: Fi
     return FileRange(task.file, owned, files.identity(task.file), numbered, positions)
 
 
-class _Probes:
+class Probes:
     """A probe decodes only the filter's columns of a row group. Probing stops once several in a row saved nothing."""
 
     def __init__(self) -> None:
@@ -120,7 +120,7 @@ class SplitRead:
     """One split's read: the constructor chooses its sections, then `find_deleted_rows`, then `decoded`."""
 
     def __init__(
-        self, files: TableFiles, selection: Selection, task: FileScanTask, opened: Opened, probes: _Probes
+        self, files: TableFiles, selection: Selection, task: FileScanTask, opened: Opened, probes: Probes
     ) -> None:
         self._files = files
         self._selection = selection
@@ -155,7 +155,7 @@ class SplitRead:
     def _file_constants(self) -> Constants:
         return self._files.constants(self._task.file)
 
-    def _sections_to_read(self, probes: _Probes) -> _Sections:
+    def _sections_to_read(self, probes: Probes) -> _Sections:
         """Rule rows out by statistics and bloom filters, and then by a probe of the filter's columns."""
         source, row_filter = self._source, self._selection.row_filter
         if row_filter == EVERYTHING or not source.sections:
