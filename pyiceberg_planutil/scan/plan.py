@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from math import inf
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
@@ -115,9 +117,9 @@ class ScanPlan:
         with needing_extra("polars"):
             import polars
         with delaying_exit():
-            batches = self.batches_keeping_dictionaries(text_columns(self.schema), read_ahead=inf)
-            frames = [polars.from_arrow(as_views(batch), rechunk=False) for batch in batches]
-        frames = frames or [polars.from_arrow(self.schema.empty_table())]
+            batches = map(as_views, self.batches_keeping_dictionaries(text_columns(self.schema), read_ahead=inf))
+            tables = [pa.Table.from_batches(alike) for _, alike in groupby(batches, attrgetter("schema"))]
+        frames = [polars.from_arrow(table, rechunk=False) for table in tables or [self.schema.empty_table()]]
         return polars.concat(cast(list[polars.DataFrame], frames), rechunk=False)
 
     def to_ray(self) -> "ray.data.Dataset":

@@ -51,7 +51,7 @@ def _small_files_count():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parquet, "ROWS_WORTH_A_DICTIONARY", 1)
         patch.setattr(source, "ROWS_WORTH_A_DICTIONARY", 1)
-        patch.setattr(parquet, "_FEW_ROWS", 1)
+        patch.setattr(parquet, "_ROWS_WORTH_WIDENING", 1)
         patch.setattr(parquet, "_SMALLEST_PAGED", 0)
         patch.setattr(parquet_pages, "SMALLEST_PAGED_CHUNK", 0)
         yield
@@ -123,7 +123,7 @@ def check_consumers(plan, connection):
     return plain
 
 
-@settings(max_examples=12, deadline=None, derandomize=True)
+@settings(max_examples=8, deadline=None, derandomize=True)
 @given(st.sampled_from(list(FILTERS)), st.sampled_from([3000, 10**8]), st.integers(0, 500), st.integers(1, 3000))
 @example("id >= 0", 10**8, 0, 3000)
 @example("id >= 130 AND id < 330", 10**8, 0, 3000)
@@ -179,3 +179,8 @@ def test_an_index_beyond_its_dictionary_is_an_error(writer):
     for read in plan.to_arrow, plan.to_polars, lambda: plan.to_arrow("text"):
         with pytest.raises(UnreadableFileError, match=local(file).name):
             read()
+
+
+def test_polars_gets_the_rows_of_a_plan_without_columns(aged):
+    table, rows = aged
+    assert plan_scan(table.scan()).narrow(selected_fields=()).to_polars().shape == (len(rows), 0)

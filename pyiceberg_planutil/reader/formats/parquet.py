@@ -35,7 +35,7 @@ from pyiceberg_planutil.reader.layout import FileColumn
 from pyiceberg_planutil.reader.projection import Projection
 
 TAIL_BYTES = 64 * KIB  # what Arrow reads in the hope that it holds the footer
-ROWS_WORTH_A_DICTIONARY = 100_000
+ROWS_WORTH_A_DICTIONARY = 100_000  # in each row group
 
 _SMALLEST_PROBED = 64 * KIB
 _SMALLEST_PAGED = 512 * KIB  # of `Footer.work`
@@ -44,6 +44,7 @@ _REQUEST_COST = 512 * KIB
 _COLUMN_WORTH_A_THREAD = 512 * KIB
 _FEW_ROWS = 4096
 _MANY_COLUMNS = 32
+_ROWS_WORTH_WIDENING = 300_000
 _BYTES_AN_INDEX = 3  # data pages that take less for each value hold indices, and few plain values if any
 _LARGEST_DICTIONARY = 2 * MIB  # Arrow copies it for each batch
 _DICTIONARY_HEADER_BYTES = 64
@@ -144,7 +145,7 @@ class ParquetFileReader(FormatReader):
         first, texts = self.sections[:1], projection.top_level_text
         if not self.file.is_direct:
             self.file.prefetch(self._first_header(group, column.leaf) for group in first for column in texts)
-        leaves = self._dictionary_leaves(first, projection)
+        leaves = self._dictionary_leaves(first, sum(len(self.rows_of(group)) for group in first), projection)
         return {column.field_id for column in texts if column.leaf in leaves}
 
     def _batches_without_columns(self, sections: Sequence[int]) -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -263,19 +264,25 @@ class ParquetFileReader(FormatReader):
         columns = map(self.footer.schema.column, projection.nanosecond_leaves)
         in_nanos = any(column.physical_type == "INT96" for column in columns)
         rows = sum(len(sparse[index] if index in sparse else self.rows_of(index)) for index in sections)
-        dictionaries = self._dictionary_leaves(sections, projection) if rows >= ROWS_WORTH_A_DICTIONARY else None
-        return _Options(dictionaries or None, "ns" if in_nanos else "us")
+        return _Options(self._dictionary_leaves(sections, rows, projection) or None, "ns" if in_nanos else "us")
 
-    def _dictionary_leaves(self, sections: Sequence[int], projection: Projection) -> list[int]:
-        """Return the text columns to decode as dictionaries. Beside one, Arrow gives all other text 32-bit offsets."""
-        groups = [self.footer.groups[index] for index in sections]
-        if any(group.num_rows < _FEW_ROWS or group.total_byte_size > _LARGEST_SHORT_OFFSET for group in groups):
+    def _dictionary_leaves(self, sections: Sequence[int], rows: int, projection: Projection) -> list[int]:
+        """Return the text columns to decode as dictionaries, where some rows of some row groups are wanted.
+
+        Beside a dictionary, Arrow gives all other text 32-bit offsets. Widening those takes more rows to pay off.
+        """
+        texts, kept = projection.top_level_text, projection.dictionaries
+        if rows < ROWS_WORTH_A_DICTIONARY * len(sections):
             return []
-        return [
-            column.leaf
-            for column in projection.top_level_text
-            if all(self._repeats(index, column.leaf, column.field_id in projection.dictionaries) for index in sections)
+        if any(self.footer.groups[index].total_byte_size > _LARGEST_SHORT_OFFSET for index in sections):
+            return []
+        chosen = [
+            column
+            for column in texts
+            if all(self._repeats(index, column.leaf, column.field_id in kept) for index in sections)
         ]
+        is_worth_widening = rows >= _ROWS_WORTH_WIDENING * len(sections) or any(one.field_id in kept for one in chosen)
+        return [column.leaf for column in chosen] if is_worth_widening or len(chosen) == len(texts) else []
 
     def _repeats(self, group: int, leaf: int, is_kept: bool) -> bool:
         """Tell whether a chunk is quicker to read as a dictionary, which is then either kept or expanded."""
