@@ -88,8 +88,8 @@ class ParquetFileReader(FormatReader):
         return arrow_layout(self._reader.schema_arrow)
 
     def statistics(self, projection: Projection) -> Mapping[int, Statistics]:
-        if len(self.footer.groups) == 1:
-            return {}  # they say no more than the file's metrics, which planning has seen
+        if len(self.footer.groups) == 1 and not self._has_pages_worth_finding(0):
+            return {}  # Planning has seen the file's metrics, and filtering few rows costs less than judging them.
         return row_group_statistics(self.footer, self.sections, projection)
 
     def not_ruled_out(self, sections: Sequence[int], row_filter: Filter, projection: Projection) -> set[int]:
