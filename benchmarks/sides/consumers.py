@@ -5,6 +5,7 @@ from typing import Any
 import duckdb
 import polars as pl
 
+from benchmarks import answers
 from benchmarks.job import Answer, Job
 from pyiceberg_planutil import plan_scan
 from pyiceberg_planutil.polars import scan_iceberg
@@ -15,6 +16,19 @@ def convert(job: Job) -> Answer:
     with job.timed():
         frame = getattr(_rows(job, scan), job.options.get("method", "to_pandas"))()
     return {"rows": len(frame), "id_sum": int(frame["id"].sum())}
+
+
+def stream_polars(job: Job) -> Answer:
+    table, scan = job.table(), pl.scan_iceberg if job.options.get("theirs") else scan_iceberg
+    with job.timed():
+        return job.consume(scan(table).collect_batches(), lambda frame: frame["id"].sum())
+
+
+def stream_arrow(job: Job) -> Answer:
+    scan = job.scan()
+    with job.timed():
+        batches = plan_scan(scan).to_arrow_batch_reader(job.options.get("dictionary_columns", ()))
+        return job.consume(batches, answers.sum_ids)
 
 
 def query_duckdb(job: Job) -> Answer:
