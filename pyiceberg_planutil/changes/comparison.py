@@ -4,19 +4,22 @@ not equal -0.0.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from pyiceberg_planutil.core.files import Flags, Ints, firsts_of
 from pyiceberg_planutil.io.casts import contains, offsets_and_elements, storage
 from pyiceberg_planutil.reader.equality import as_key
 
+MIXER = np.uint64(0x9E3779B97F4A7C15)
+"""Multiplying by it spreads a number over the high bits. Stored fingerprints depend on it."""
+
 _TEXT = pa.large_binary()
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 _LONGEST_MEAN_RUN = 4
 
 
@@ -109,11 +112,11 @@ def _hashes(rows: pa.RecordBatch, seed: int) -> NDArray[np.uint64]:
     total = np.full(len(rows), seed, np.uint64)
     columns = map(_flat, rows.columns) if seed else chain.from_iterable(map(_outline, rows.columns))
     for column in columns:
-        numbers = _numbers(column, is_weak=not seed)
+        numbers = _numbers(column, seed)
         if numbers.null_count:
             numbers = numbers.fill_null(-1)
         total += numbers.to_numpy().view(np.uint64)
-        total *= _ODD
+        total *= MIXER
         total ^= total >> np.uint64(32)
     return total
 
@@ -139,16 +142,16 @@ def _outline(array: pa.Array) -> Iterator[pa.Array]:
         yield _flat(array)
 
 
-def _numbers(column: pa.Array, is_weak: bool) -> pa.Array:
+def _numbers(column: pa.Array, seed: int) -> pa.Array:
     """Return a long for each value of a `_flat` column. Equal values get equal longs."""
     if pa.types.is_primitive(column.type):
         return column.cast(pa.int64(), safe=False)
     if pa.types.is_decimal(column.type):
         column = column.view(pa.binary(column.type.byte_width))
-    if is_weak:
+    if not seed:
         return pc.binary_length(column).cast(pa.int64())
-    values = column.cast(_TEXT).to_numpy(zero_copy_only=False)
-    return pa.array(np.fromiter(map(hash, values), np.int64, len(values)))
+    values = column.cast(_TEXT).fill_null(b"").to_numpy(zero_copy_only=False)
+    return pa.array(np.fromiter(map(xxh3_64_intdigest, values, repeat(seed)), np.uint64, len(values)).view(np.int64))
 
 
 def _flat(array: pa.Array) -> pa.Array:

@@ -3,11 +3,14 @@
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from tempfile import SpooledTemporaryFile, gettempdir
 from threading import Lock
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.errors import RewriteError
@@ -18,6 +21,7 @@ MEMORY_BYTES = 128 * MIB
 
 _SMALL_TEMPORARY_FILE = 8 * MIB  # which stays in memory
 _UNCOMPRESSED_BYTES = 1024 * MIB  # Compressing costs time, which pays only where the disk might fill.
+_BLOCK_ROWS = 16384
 _PLAIN = pa.ipc.IpcWriteOptions()
 _LIGHTLY_COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
@@ -72,6 +76,31 @@ class Spill:
         return len(self.sizes) - 1
 
 
+class Buckets:
+    """Rows in a spill, by the number of their bucket. Several threads may add at once, and afterwards read."""
+
+    def __init__(self, spill: Spill, count: int) -> None:
+        self._spill = spill
+        self._pieces: list[list[tuple[int, int]]] = [[] for _ in range(count)]
+        """Each bucket's batches in the spill, with their lengths."""
+
+    @property
+    def row_counts(self) -> list[int]:
+        return [sum(length for _, length in pieces) for pieces in self._pieces]
+
+    def add(self, rows: pa.RecordBatch, buckets: NDArray[np.integer[Any]]) -> None:
+        """Within a bucket, the rows keep their order."""
+        counts = np.bincount(buckets)
+        if np.count_nonzero(counts) > 1:
+            rows = _sorted(rows, buckets.astype(np.min_scalar_type(len(counts)), copy=False))
+        for number, (start, end) in enumerate(pairwise([0, *counts.cumsum().tolist()])):
+            if start < end:
+                self._pieces[number].append((self._spill.add(rows[start:end]), end - start))
+
+    def batches(self, bucket: int) -> Iterator[pa.RecordBatch]:
+        return (self._spill.get(number) for number, _ in self._pieces[bucket])
+
+
 @contextmanager
 def spilling(memory: int | None = None) -> Iterator[Spill]:
     with temporary_file() as file:
@@ -97,6 +126,14 @@ def temporary_folder_errors() -> raised_as:
         return RewriteError(f"Cannot write in the temporary folder {gettempdir()} ({reason}). {advice}")
 
     return raised_as(error, {})
+
+
+def _sorted(rows: pa.RecordBatch, buckets: NDArray[np.integer[Any]]) -> pa.RecordBatch:
+    """Sort rows by their buckets, first within blocks that fit in a core's cache. One step would take twice as long."""
+    starts = range(0, len(rows), _BLOCK_ROWS)
+    blocks = [start + np.argsort(buckets[start : start + _BLOCK_ROWS], kind="stable") for start in starts]
+    within_blocks = np.concatenate(blocks)
+    return rows.take(within_blocks).take(np.argsort(buckets[within_blocks], kind="stable"))
 
 
 def _encoded(batch: pa.RecordBatch, options: pa.ipc.IpcWriteOptions) -> pa.Buffer:

@@ -18,11 +18,11 @@ from pyiceberg.manifest import DataFile
 from pyiceberg.schema import Schema, index_name_by_id
 from pyiceberg.types import PrimitiveType
 
+from pyiceberg_planutil.changes.comparison import MIXER
 from pyiceberg_planutil.expressions.values import TIMESTAMP_TYPES
 from pyiceberg_planutil.io.casts import is_bytes, offsets_and_elements, storage
 from pyiceberg_planutil.progress.batches import SourceBatch, StreamBatch
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 _WORD = 8
 
 
@@ -143,8 +143,8 @@ def _sum_of_hashes(values: pa.Array) -> int:
 
 def _mixed_sum(numbers: NDArray[np.uint64]) -> int:
     hashes = numbers.astype(np.uint64)
-    hashes += _ODD
+    hashes += MIXER
     hashes ^= hashes >> np.uint64(32)
-    hashes *= _ODD
+    hashes *= MIXER
     hashes *= hashes >> np.uint64(29)
     return int(hashes.sum())

@@ -1,23 +1,32 @@
-"""The columns that a merge compares: the key, and the version."""
+"""The columns that a merge compares: the key, and the version; and the hashes of keys."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import flatten
 from pyiceberg.schema import Schema
 from pyiceberg.types import UnknownType
 
+from pyiceberg_planutil.changes.comparison import Equality
+from pyiceberg_planutil.core.files import Ints
 from pyiceberg_planutil.expressions.columns import FieldFinder, columns_of
+from pyiceberg_planutil.io.casts import storage
 from pyiceberg_planutil.reader.equality import as_key
 from pyiceberg_planutil.reader.selection import Keys
 from pyiceberg_planutil.writing.columns import Converter
+
+_WORD = 8
 
 
 class Picker:
     """Takes some primitive columns, which may be in structs, from batches that have a table's names and types."""
 
-    def __init__(self, given: pa.Schema, schema: Schema, field_ids: Sequence[int]) -> None:
-        self._keys = Keys(field_ids, columns_of(schema.fields))
+    def __init__(self, given: pa.Schema, schema: Schema, field_ids: Sequence[int], later: Schema | None = None) -> None:
+        """With a `later` schema of the table, the columns get the types that they have in that."""
+        self._keys = Keys(field_ids, columns_of((later or schema).fields))
         self._convert = Converter(given, schema, self._keys.fields)
 
     def __call__(self, batch: pa.RecordBatch) -> list[pa.Array]:
@@ -42,16 +51,49 @@ def version_id(schema: Schema, version: str) -> int:
     return _primitive_id(schema, version, "The version")
 
 
-def comparable(columns: Sequence[pa.Array]) -> pa.Table:
+def numbered_columns(columns: Sequence[Any]) -> pa.RecordBatch:
+    """Make a batch whose columns are known by their places."""
+    return pa.record_batch(list(columns), [str(number) for number in range(len(columns))])
+
+
+def comparable(columns: Sequence[pa.Array]) -> pa.RecordBatch:
     """Put keys in a form in which equal ones have equal bytes. NaN equals NaN, and -0.0 equals 0.0."""
-    return pa.table({str(number): _comparable(column) for number, column in enumerate(columns)})
+    return numbered_columns([as_key(pc.add(c, 0.0) if pa.types.is_floating(c.type) else storage(c)) for c in columns])
 
 
-def _comparable(column: pa.Array) -> pa.Array:
-    if not pa.types.is_floating(column.type):
-        return as_key(column)
-    bits = as_key(pc.add(column.cast(pa.float64()), 0.0)).view(pa.uint64())
-    return pc.bit_wise_xor(bits, pc.shift_right(bits, pa.scalar(32, pa.uint64())))  # Arrow hashes the low bits best.
+def is_one_number(keys: pa.RecordBatch) -> bool:
+    return bool(keys.num_columns == 1 and pa.types.is_integer(keys[0].type))
+
+
+def key_hashes(keys: pa.RecordBatch, seed: int) -> Ints:
+    """Hash `comparable` keys. One number is its own hash. Seed 0 is quick: it takes at most 24 bytes of a text."""
+    if is_one_number(keys):
+        numbers: Ints = (keys[0].fill_null(0) if keys[0].null_count else keys[0]).to_numpy()
+        return numbers.astype(np.int64, copy=False)
+    hashed = keys if seed else numbered_columns(list(flatten(map(_some_words, keys.columns))))
+    return Equality().hashes(hashed, seed).view(np.int64)
+
+
+def full_hashes(keys: pa.RecordBatch) -> Ints:
+    """Hash `comparable` keys so that they spread evenly, however alike they are."""
+    return Equality().hashes(keys, seed=1).view(np.int64)
+
+
+def _some_words(column: pa.Array) -> list[Any]:
+    """Return the length of each value with its first, middle and last 8 bytes. A primitive stands for itself."""
+    if pa.types.is_primitive(column.type):
+        return [column]
+    if pa.types.is_decimal(column.type):
+        column = column.view(pa.binary(column.type.byte_width))
+    values = column.cast(pa.large_binary())
+    _, offset_buffer, data = values.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(values) + 1, _WORD * values.offset)
+    padded = np.concatenate([np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], np.zeros(_WORD, np.uint8)])
+    from_each_byte = np.ndarray(len(padded) - _WORD + 1, "<i8", padded, strides=(1,))
+    starts, lengths = offsets[:-1] - offsets[0], np.diff(offsets)
+    last = np.maximum(lengths - _WORD, 0)
+    bits_of_others = 8 * np.maximum(_WORD - lengths, 0)
+    return [lengths, *(from_each_byte[starts + at] << bits_of_others for at in (0, last // 2, last))]
 
 
 def _primitive_id(schema: Schema, name: str, role: str) -> int:

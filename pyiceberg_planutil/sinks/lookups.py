@@ -1,88 +1,87 @@
-"""Which rows have one of some keys, and which key each has. Any thread may ask."""
+"""Telling which rows have one of some keys, and which key each has. Any thread may ask."""
 
 from collections.abc import Sequence
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from pyiceberg_planutil.changes.comparison import MIXER, Equality
 from pyiceberg_planutil.core.files import Ints
+from pyiceberg_planutil.sinks.keys import comparable, is_one_number, key_hashes
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 _SLOTS_A_KEY = 16
-_MOST_SLOT_BITS = 25
-_LONGEST_TABLE_IN_ROWS = 8
+_FEWEST_SLOT_BITS, _MOST_SLOT_BITS = 20, 26
 
 
-class NumberLookup:
-    """For a key of one integer column, which is how times and floats are compared too."""
+class Sieve:
+    """Lets through the numbers that it was given, and some others. Its size is bounded, so those grow with the keys."""
 
-    def __init__(self, keys: pa.Array) -> None:
-        numbers = _longs(keys)
-        self._order = np.argsort(numbers)
-        self._sorted = numbers[self._order]
-        self._slot_bits = min((_SLOTS_A_KEY * len(keys)).bit_length(), _MOST_SLOT_BITS)
-        self._is_taken: NDArray[np.bool_] | None = None
+    def __init__(self, key_count: int) -> None:
+        self._bits = min(max((_SLOTS_A_KEY * key_count).bit_length(), _FEWEST_SLOT_BITS), _MOST_SLOT_BITS)
+        self._is_taken = np.zeros(2**self._bits, np.bool_)
 
-    def find(self, column: pa.Array) -> tuple[Ints, Ints]:
-        """Return the rows that have a key, in order, and the place of each one's key.
+    def add(self, numbers: Ints) -> None:
+        self._is_taken[self._slots(numbers)] = True
 
-        >>> lookup = NumberLookup(pa.array([7, 2**40, 3]))
-        >>> [[part.tolist() for part in lookup.find(pa.array(rows))] for rows in ([3, 4, None, 7], [2**40, 0, 7])]
-        [[[0, 3], [2, 0]], [[0, 2], [1, 0]]]
-        """
-        if column.null_count:
-            valid = np.flatnonzero(column.is_valid().to_numpy(zero_copy_only=False))
-            rows, keys = self.find(column.drop_null())
-            return valid[rows], keys
-        numbers = _longs(column)
-        least, greatest = (int(numbers.min()), int(numbers.max())) if len(numbers) else (0, -1)
-        within = slice(self._sorted.searchsorted(least), self._sorted.searchsorted(greatest, side="right"))
-        keys, places = self._sorted[within], self._order[within]
-        if not len(keys):
-            return places, places
-        if greatest - least < _LONGEST_TABLE_IN_ROWS * len(numbers):
-            table = np.full(greatest - least + 1, -1, np.int32)
-            table[keys - least] = np.arange(len(keys))
-            found = table.take(numbers - least)
-            rows = np.flatnonzero(found >= 0)
-            return rows, places[found[rows]]
-        rows = self._candidates(numbers)
-        rows = rows[np.argsort(numbers[rows])]  # Searching in order keeps the keys in the processor's caches.
-        found = keys.searchsorted(numbers[rows]).clip(max=len(keys) - 1)
-        is_match = keys[found] == numbers[rows]
-        rows, found = rows[is_match], found[is_match]
-        in_order = np.argsort(rows)
-        return rows[in_order], places[found[in_order]]
-
-    def _candidates(self, numbers: Ints) -> Ints:
-        """Return the rows whose hash is that of a key."""
-        if self._is_taken is None:
-            is_taken = np.zeros(2**self._slot_bits, np.bool_)
-            is_taken[self._slots(self._sorted)] = True
-            self._is_taken = is_taken
+    def passing(self, numbers: Ints) -> Ints:
+        """Return the places of the numbers that pass."""
         return np.flatnonzero(self._is_taken.take(self._slots(numbers)))
 
     def _slots(self, numbers: Ints) -> Ints:
-        slots = numbers.view(np.uint64) * _ODD
-        slots >>= np.uint64(64 - self._slot_bits)
+        slots = numbers.view(np.uint64) * MIXER
+        slots >>= np.uint64(64 - self._bits)
         return slots.view(np.int64)
 
 
-def is_one_number(keys: pa.Table) -> bool:
-    return bool(keys.num_columns == 1 and pa.types.is_integer(keys.schema.types[0]))
+class KeyLookup:
+    """Searches for the hashes of distinct keys. It takes the first seed that gives each key a hash of its own."""
+
+    def __init__(self, keys: Sequence[pa.Array]) -> None:
+        self._keys = comparable(keys)
+        self._sieve: Sieve | None = None
+        for seed in count():
+            hashes = key_hashes(self._keys, seed)
+            self._seed, self._order = seed, np.argsort(hashes, kind="stable")  # quick, as they come nearly in order
+            self._sorted = hashes[self._order]
+            if _are_rising(self._sorted):
+                break
+
+    def find(self, columns: Sequence[pa.Array]) -> tuple[Ints, Ints]:
+        """Return the rows that have a key, and the place of each one's key.
+
+        >>> lookup = KeyLookup([pa.array([7, 0, 3])])
+        >>> [[part.tolist() for part in lookup.find([pa.array(rows)])] for rows in ([3, 4, 7], [0, None, 7])]
+        [[[0, 2], [2, 0]], [[0, 2], [1, 0]]]
+        """
+        keys = comparable(columns)
+        hashes = key_hashes(keys, self._seed)
+        if not len(hashes) or not len(self._sorted):
+            return np.arange(0), np.arange(0)
+        rows, places = self._among_rising(hashes) if _are_rising(hashes) else self._among_any(hashes)
+        if is_one_number(keys) and not keys[0].null_count:
+            return rows, places
+        is_equal = Equality().by_row(keys.take(rows), self._keys.take(places))
+        return rows[is_equal], places[is_equal]
+
+    def _among_rising(self, hashes: Ints) -> tuple[Ints, Ints]:
+        """Search for the keys among the rows, which are usually more."""
+        within = slice(self._sorted.searchsorted(hashes[0]), self._sorted.searchsorted(hashes[-1], side="right"))
+        rows = hashes.searchsorted(self._sorted[within])
+        is_match = hashes[rows] == self._sorted[within]
+        return rows[is_match], self._order[within][is_match]
+
+    def _among_any(self, hashes: Ints) -> tuple[Ints, Ints]:
+        if self._sieve is None:
+            sieve = Sieve(len(self._sorted))
+            sieve.add(self._sorted)
+            self._sieve = sieve
+        rows = self._sieve.passing(hashes)
+        rows = rows[np.argsort(hashes[rows])]  # Searching in order keeps the keys in the processor's caches.
+        found = self._sorted.searchsorted(hashes[rows]).clip(max=len(self._sorted) - 1)
+        is_match = self._sorted[found] == hashes[rows]
+        return rows[is_match], self._order[found[is_match]]
 
 
-def joined(rows: pa.Table, keys: pa.Table, names: Sequence[str]) -> tuple[Ints, Ints]:
-    """Do what `NumberLookup.find` does, for any key. It passes over all the keys, so give it many rows at once."""
-    numbered = rows.select(names).append_column("row", pa.arange(0, len(rows)))
-    placed = keys.append_column("key", pa.arange(0, len(keys)))
-    pairs = numbered.join(placed, names, join_type="inner").select(["row", "key"])
-    found, places = pairs["row"].to_numpy(), pairs["key"].to_numpy()
-    in_order = np.argsort(found, kind="stable")
-    return found[in_order], places[in_order]
-
-
-def _longs(column: pa.Array) -> Ints:
-    numbers: Ints = column.to_numpy().astype(np.int64, copy=False)
-    return numbers
+def _are_rising(numbers: Ints) -> bool:
+    return bool((numbers[:-1] < numbers[1:]).all())

@@ -1,6 +1,7 @@
-"""A merge's rows beside the table's, under one version of its schema."""
+"""A merge's rows beside the table's, part by part, under one version of its schema."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,17 +9,89 @@ import pyarrow as pa
 from pyiceberg.schema import Schema
 from pyiceberg.types import NestedField, UnknownType
 
+from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.changes.comparison import equal_runs
 from pyiceberg_planutil.core.files import Flags, Ints
 from pyiceberg_planutil.expressions.columns import columns_of
-from pyiceberg_planutil.reader.batches import empty_batch
+from pyiceberg_planutil.io.spill import Spill
+from pyiceberg_planutil.reader.batches import concatenated, joined
 from pyiceberg_planutil.reader.selection import ROW_ID_COLUMN
-from pyiceberg_planutil.sinks.batch_rows import as_optional
 from pyiceberg_planutil.sinks.given_changes import GivenChanges
-from pyiceberg_planutil.sinks.keys import Picker
-from pyiceberg_planutil.sinks.old_rows import OldRowFinder, OldRows
-from pyiceberg_planutil.writing.columns import Converter, changed_fields
+from pyiceberg_planutil.sinks.key_filters import KeyFilters
+from pyiceberg_planutil.sinks.key_runs import KeyRuns
+from pyiceberg_planutil.sinks.keys import Picker, comparable, full_hashes
+from pyiceberg_planutil.sinks.lookups import KeyLookup, Sieve
+from pyiceberg_planutil.sinks.old_rows import Listing, OldRowFinder, OldRows, SoughtKeys
+from pyiceberg_planutil.sinks.parts import Parts
+from pyiceberg_planutil.writing.columns import changed_fields
 from pyiceberg_planutil.writing.head import Head
+
+
+class Matching:
+    """What all the attempts of a merge share. However many parts there are, the table is read once.
+
+    Attributes:
+        carried: The columns of which a new row takes all or part from its old row, `_row_id` among them.
+    """
+
+    def __init__(self, given: GivenChanges, schema: Schema, has_lineage: bool, spill: Spill) -> None:
+        self.given, self.schema, self.has_lineage = given, schema, has_lineage
+        for field_id in set(given.compared_ids) - columns_of(schema.fields).keys():
+            raise ValueError(f"The table has dropped the column {given.schema.find_column_name(field_id)}")
+        self.carried = [field for field in schema.fields if self._lacks_part_of(field)]
+        self.carried += [ROW_ID_COLUMN] if has_lineage else []
+        self.with_version = [field for field in schema.fields if given.version_id in columns_of([field])]
+        self.parts = Parts(given, spill)
+        self._value_finders: dict[Hashable, OldRowFinder] = {}
+
+    def listing(self, head: Head) -> Listing:
+        return self._finder.listing(head)
+
+    def part(self, head: Head, number: int) -> "Part":
+        changes = self._only_part if self.parts.count == 1 else self._changes(number)
+        return Part(self, head, number, changes, self._finder.find(head, number, changes.lookup))
+
+    def old_rows(self, head: Head, part: int, keys: Sequence[pa.Array], fields: Sequence[NestedField]) -> OldRows:
+        """Find some keys of a part again, with other columns. If it is the only part, no other rows are read."""
+        lookup = KeyLookup(keys)
+        if self.parts.count == 1:
+            return OldRowFinder(self.schema, self._seek([keys], lookup), fields, self.parts).find(head, part, lookup)
+        if (names := tuple(field.name for field in fields)) not in self._value_finders:
+            self._value_finders[names] = OldRowFinder(self.schema, self._sought, fields, self.parts)
+        return self._value_finders[names].find(head, part, lookup)
+
+    @cached_property
+    def _only_part(self) -> KeyRuns:
+        return self._changes(0)
+
+    @cached_property
+    def _finder(self) -> OldRowFinder:
+        fields = [*(field for field in self.with_version if field not in self.carried), *self.carried]
+        return OldRowFinder(self.schema, self._sought, fields, self.parts)
+
+    @cached_property
+    def _sought(self) -> SoughtKeys:
+        if self.parts.count == 1:
+            return self._seek([self._only_part.keys], self._only_part.lookup)
+        keys = (batch.columns for batch in joined(self.given.keyed_rows(self.schema, [])))
+        return self._seek(keys, Sieve(len(self.given)))
+
+    def _seek(self, keys: Iterable[Sequence[pa.Array]], test: KeyLookup | Sieve) -> SoughtKeys:
+        filters = KeyFilters(self.schema, self.given.key_ids)
+        for columns in keys:
+            filters.add(columns)
+            if isinstance(test, Sieve):
+                test.add(full_hashes(comparable(columns)))
+        return SoughtKeys(self.given.key_ids, filters, test)
+
+    def _changes(self, part: int) -> KeyRuns:
+        outlines = partial(self.given.outlines, self.schema)
+        no_rows = next(outlines())
+        return KeyRuns(self.given, concatenated([no_rows, *self.parts.rows("outlines", outlines, part)]))
+
+    def _lacks_part_of(self, field: NestedField) -> bool:
+        columns = columns_of([field]).items()
+        return any(at not in self.given.given_ids and facts.field_type != UnknownType() for at, facts in columns)
 
 
 class ValueNumbers(NamedTuple):
@@ -30,66 +103,59 @@ class ValueNumbers(NamedTuple):
     """Whether a given row has only nulls beside its key and its version."""
 
 
-class Matching:
-    """Another writer may have renamed, added or promoted columns since the rows were read, so they go by field id.
+class Part(NamedTuple):
+    """The given rows and the old rows of some of the keys, in one head."""
 
-    Attributes:
-        carried: The columns of which a new row takes all or part from its old row, `_row_id` among them.
-    """
+    matching: Matching
+    head: Head
+    number: int
+    changes: KeyRuns
+    old: OldRows
 
-    def __init__(self, changes: GivenChanges, schema: Schema, has_lineage: bool) -> None:
-        self.changes, self.schema, self.has_lineage = changes, schema, has_lineage
-        self._versioned = [] if changes.version_id is None else [changes.version_id]
-        for field_id in {*changes.key_ids, *self._versioned} - columns_of(schema.fields).keys():
-            raise ValueError(f"The table has dropped the column {changes.schema.find_column_name(field_id)}")
-        self.carried = [field for field in schema.fields if self._lacks_part_of(field)]
-        self.carried += [ROW_ID_COLUMN] if has_lineage else []
-        with_version = [field for field in schema.fields if changes.version_id in columns_of([field])]
-        fields = [*(field for field in with_version if field not in self.carried), *self.carried]
-        self._keys = self._promoted(changes.key_ids, changes.keys)
-        self._finder = OldRowFinder(schema, changes.key_ids, self._keys, fields)
+    @property
+    def given(self) -> GivenChanges:
+        return self.matching.given
 
-    def old_rows(self, head: Head) -> OldRows:
-        return self._finder.find(head)
+    def share_of(self, name: Hashable, read: Callable[[], Iterable[pa.RecordBatch]]) -> Iterator[pa.RecordBatch]:
+        """Yield this part's share of some rows that begin with the columns of the key."""
+        return self.matching.parts.rows(name, read, self.number)
 
-    def versions(self, old: OldRows) -> tuple[pa.Array, pa.Array]:
-        """Return the version of each given row, and of each old row."""
-        assert self.changes.versions is not None
-        [given] = self._promoted(self._versioned, [self.changes.versions])
-        pick = Picker(old.values.schema, self.schema, self._versioned)
-        return given, pa.concat_arrays([given[:0], *(pick(batch)[0] for batch in old.values.to_batches())])
+    def old_versions(self) -> pa.Array:
+        batches = list(self.old.values([field.name for field in self.matching.with_version]))
+        pick = Picker(batches[0].schema, self.matching.schema, self.given.compared_ids[-1:])
+        return pa.concat_arrays([pick(batch)[0] for batch in batches])
 
-    def rows(self, is_wanted: Flags, fields: Sequence[NestedField]) -> Iterator[pa.RecordBatch]:
-        """Yield some columns of some given rows. All the columns are optional."""
-        convert = Converter(self.changes.arrow_schema, self.changes.schema, as_optional(fields))
-        return map(convert, self.changes.rows(is_wanted))
-
-    def value_numbers(self, head: Head, old: OldRows, is_chosen: Flags, names: Collection[str]) -> ValueNumbers:
+    def value_numbers(self, is_chosen: Flags, names: Collection[str]) -> ValueNumbers:
         """Number the given rows and the old rows of some keys, so that those equal in some given columns are alike."""
-        changes = self.changes
-        ids = {field.field_id for field in changes.schema.fields if field.name in names} & changes.given_ids
-        chosen = [field for field in self.schema.fields if field.field_id in ids]
-        fields = changed_fields(chosen, lambda field: field if field.field_id in changes.given_ids else None)
-        keys = [column.filter(is_chosen) for column in self._keys]
-        held = OldRowFinder(self.schema, changes.key_ids, keys, fields).find(head).values
-        is_given = is_chosen[changes.key_numbers()]
-        given = pa.Table.from_batches(self.rows(is_given, fields), held.schema)
-        order, lengths = equal_runs(pa.concat_tables([given, held]))
+        given_ids, changes, old = self.given.given_ids, self.changes, self.old
+        ids = {field.field_id for field in self.given.schema.fields if field.name in names} & given_ids
+        chosen = [field for field in self.matching.schema.fields if field.field_id in ids]
+        fields = changed_fields(chosen, lambda field: field if field.field_id in given_ids else None)
 
-        places = np.flatnonzero(np.concatenate([is_given, is_chosen[old.keys]]))
+        held = self.matching.old_rows(self.head, self.number, [key.filter(is_chosen) for key in changes.keys], fields)
+        held_values = pa.Table.from_batches(held.values([field.name for field in fields]))
+        is_given = is_chosen[changes.key_numbers()]
+        given_values = pa.Table.from_batches(
+            self._given_values(is_given, fields, held_values.schema), held_values.schema
+        )
+        order, lengths = equal_runs(pa.concat_tables([given_values, held_values]))
+
+        in_table_order, among_old = old.in_table_order(), np.empty(len(held), np.int64)
+        among_old[held.in_table_order()] = in_table_order[is_chosen[old.keys[in_table_order]]]
+        places = np.concatenate([np.flatnonzero(is_given), len(changes) + among_old])
         numbers = np.full(len(changes) + len(old), -1)
         numbers[places[order]] = np.arange(len(lengths)).repeat(lengths)
         is_bare = is_given.copy()
         for field in fields:
-            if columns_of([field]).keys().isdisjoint([*changes.key_ids, *self._versioned]):
-                is_bare[is_given] &= given[field.name].is_null().to_numpy()
+            if columns_of([field]).keys().isdisjoint(self.given.compared_ids):
+                is_bare[is_given] &= given_values[field.name].is_null().to_numpy()
         return ValueNumbers(numbers[: len(changes)], numbers[len(changes) :], is_bare)
 
-    def _lacks_part_of(self, field: NestedField) -> bool:
-        columns = columns_of([field]).items()
-        return any(at not in self.changes.given_ids and facts.field_type != UnknownType() for at, facts in columns)
-
-    def _promoted(self, field_ids: Sequence[int], columns: Sequence[pa.Array]) -> list[pa.Array]:
-        schema = Converter(pa.schema([]), self.schema, as_optional(self.schema.fields)).schema
-        empty = Picker(schema, self.schema, field_ids)(empty_batch(schema))
-        return [column.cast(like.type) for column, like in zip(columns, empty, strict=True)]
+    def _given_values(
+        self, is_wanted: Flags, fields: Sequence[NestedField], schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
+        start, read = 0, partial(self.given.keyed_rows, self.matching.schema, fields)
+        for batch in self.share_of(tuple(schema.names), read):
+            values = pa.record_batch(batch.columns[len(self.given.key_ids) :], schema=schema)
+            yield values.filter(is_wanted[start : start + len(batch)])
+            start += len(batch)

@@ -1,13 +1,13 @@
 """Applying each batch to an Iceberg table by key, exactly once."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 
-import numpy as np
 from pyiceberg.manifest import DataFile
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation
 
+from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.errors import UnsupportedError
 from pyiceberg_planutil.io.spill import Spill, spilling
 from pyiceberg_planutil.io.threads import map_in_order
@@ -16,20 +16,22 @@ from pyiceberg_planutil.progress.batches import SourceBatch, StreamBatch
 from pyiceberg_planutil.progress.record import Record
 from pyiceberg_planutil.progress.rules import check_merge_order
 from pyiceberg_planutil.sinks.batch_rows import BatchRows
+from pyiceberg_planutil.sinks.decision import Decision
 from pyiceberg_planutil.sinks.given_changes import GivenChanges
 from pyiceberg_planutil.sinks.keys import key_ids, version_id
-from pyiceberg_planutil.sinks.matching import Matching
+from pyiceberg_planutil.sinks.matching import Matching, Part
 from pyiceberg_planutil.sinks.new_rows import NewRows
-from pyiceberg_planutil.sinks.old_rows import OldRows
 from pyiceberg_planutil.sinks.once import write_once
-from pyiceberg_planutil.sinks.outcome import Outcome, by_commit, by_version
-from pyiceberg_planutil.sinks.upserts import refuse_repeats_in_first_load, refuse_unlabelled_deletes
+from pyiceberg_planutil.sinks.outcome import by_commit, by_version
+from pyiceberg_planutil.sinks.upserts import StreamUpserts
 from pyiceberg_planutil.writing.data_files import DataFileWriter
 from pyiceberg_planutil.writing.delete_files import DeleteWriter, own_deletes
 from pyiceberg_planutil.writing.head import Head
 from pyiceberg_planutil.writing.operation import FileChanges
 from pyiceberg_planutil.writing.output import NewFiles
 from pyiceberg_planutil.writing.rows import ArrowStream, check_is_stream
+
+_CARRIED_IN_MEMORY = 32 * MIB
 
 
 def merge_once(
@@ -73,32 +75,29 @@ class _Merge:
         self._key, self._version = key, version
         self._matching: Matching | None = None
         self._deletes: DeleteWriter | None = None
-        self._written: tuple[NewRows, list[DataFile]] | None = None
+        self._decided: tuple[object, Decision] | None = None
+        self._written: tuple[object, list[DataFile]] | None = None
 
     def __call__(self, head: Head, record: Record, files: NewFiles) -> FileChanges:
         if self._version is None:
             check_merge_order(record, self._batch)
         matching = self._matching = self._matching_for(head.table)
-        changes = matching.changes
-        decide = cache(partial(self._decide, matching, head, record))
-        if changes.are_upserts and len(changes.lasts) == len(changes) and not (self._version or matching.carried):
-            new_rows = NewRows(matching, np.ones(len(changes), np.bool_), None)  # They need not wait for the old rows.
-        else:
-            old, outcome = decide()
-            new_rows = NewRows(matching, outcome.is_written, old)
-        steps = partial(self._delete, head, decide, files), partial(self._append, head.table, new_rows, files)
-        deleting, appending = map_in_order(lambda step: step(), steps, threads=2)
+        with spilling(_CARRIED_IN_MEMORY) as carried:
+            decide = partial(self._decide, matching, head, record, carried)
+            need_old_rows = not matching.given.are_upserts or self._version or matching.carried
+            to_write = decide() if need_old_rows else Decision({}, carried)
+            steps = partial(self._delete, head, decide, files), partial(self._append, matching, head, to_write, files)
+            deleting, appending = map_in_order(lambda step: step(), steps, threads=2)
         if not deleting.added or not appending.added:
             return deleting if deleting.added else appending
         return FileChanges(Operation.OVERWRITE, [*appending.added, *deleting.added], deleting.removed)
 
     def _matching_for(self, table: TableView) -> Matching:
         schema, has_lineage = table.schema, table.metadata.format_version >= 3
-        if self._matching is None:
-            return Matching(self._read(table), schema, has_lineage)
-        if (self._matching.schema, self._matching.has_lineage) == (schema, has_lineage):
+        if self._matching and (self._matching.schema, self._matching.has_lineage) == (schema, has_lineage):
             return self._matching
-        return Matching(self._matching.changes, schema, has_lineage)
+        given = self._read(table) if self._matching is None else self._matching.given
+        return Matching(given, schema, has_lineage, self._spill)
 
     def _read(self, table: TableView) -> GivenChanges:
         if table.metadata.format_version < 2:
@@ -109,25 +108,35 @@ class _Merge:
         version = None if self._version is None else version_id(table.schema, self._version)
         return GivenChanges(self._rows, table.schema, key_ids(table.schema, self._key), version, self._spill)
 
-    def _decide(self, matching: Matching, head: Head, record: Record) -> tuple[OldRows, Outcome]:
-        batch, old = self._batch, matching.old_rows(head)
-        is_own = old.were_added_after(record.loaded_after)
-        if isinstance(batch, StreamBatch) and matching.changes.are_upserts:
-            refuse_unlabelled_deletes(matching, head, old, batch)
-            if self._version is None:
-                refuse_repeats_in_first_load(matching, old, is_own, batch)
-        if self._version is None:
-            return old, by_commit(matching, head, old, is_own, batch)
-        return old, by_version(matching, head, old, batch)
+    def _decide(self, matching: Matching, head: Head, record: Record, carried: Spill) -> Decision:
+        """The last decision stands while the files that may hold a key stay the same."""
+        listing = matching.listing(head)
+        grounds = matching, list(listing), record.loaded_after
+        if self._decided is None or self._decided[0] != grounds:
+            given, batch, decision = matching.given, self._batch, Decision(listing, carried)
+            upserts = StreamUpserts(given, batch) if isinstance(batch, StreamBatch) and given.are_upserts else None
+            for number in range(matching.parts.count):
+                self._decide_part(matching.part(head, number), record, upserts, decision)
+            self._decided = grounds, decision
+        return self._decided[1]
 
-    def _delete(self, head: Head, decide: Callable[[], tuple[OldRows, Outcome]], files: NewFiles) -> FileChanges:
-        old, outcome = decide()
-        deleted = list(old.by_file(outcome.is_deleted))
+    def _decide_part(self, part: Part, record: Record, upserts: StreamUpserts | None, decision: Decision) -> None:
+        is_own = part.old.were_added_after(record.loaded_after)
+        if upserts:
+            upserts.check(part, is_own)
+        outcome = by_commit(part, is_own, self._batch) if self._version is None else by_version(part, self._batch)
+        decision.add(part, outcome)
+
+    def _delete(self, head: Head, decide: Callable[[], Decision], files: NewFiles) -> FileChanges:
+        deleted = decide().deleted()
         self._deletes = self._deletes or DeleteWriter(files)
         replaced = own_deletes(head, (delete for rows in deleted for delete in rows.delete_files))
         return FileChanges(Operation.DELETE, self._deletes.write(head, deleted), replaced)
 
-    def _append(self, table: TableView, rows: NewRows, files: NewFiles) -> FileChanges:
-        if self._written is None or self._written[0] != rows:
-            self._written = rows, DataFileWriter(table.metadata, keeps_lineage=rows.keeps_lineage).write(rows, files)
+    def _append(self, matching: Matching, head: Head, decision: Decision, files: NewFiles) -> FileChanges:
+        what = matching, decision.what_is_written()
+        if self._written is None or self._written[0] != what:
+            rows = NewRows(matching, decision)
+            writer = DataFileWriter(head.table.metadata, keeps_lineage=rows.keeps_lineage)
+            self._written = what, writer.write(rows, files)
         return FileChanges(Operation.APPEND, self._written[1])

@@ -4,73 +4,75 @@ from collections.abc import Container, Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyiceberg.schema import Schema
-from pyiceberg.types import NestedField, StructType
+from pyiceberg.table.sorting import SortField, SortOrder
+from pyiceberg.transforms import IdentityTransform
+from pyiceberg.types import LongType, NestedField, StructType
+from pyroaring import BitMap64
 
 from pyiceberg_planutil.core.files import Flags, Ints
 from pyiceberg_planutil.expressions.columns import columns_of
-from pyiceberg_planutil.io.casts import contains
-from pyiceberg_planutil.reader.selection import LINEAGE_COLUMNS, ROW_ID_COLUMN
+from pyiceberg_planutil.reader.selection import LINEAGE_COLUMNS
+from pyiceberg_planutil.sinks.decision import Decision
 from pyiceberg_planutil.sinks.matching import Matching
-from pyiceberg_planutil.sinks.old_rows import OldRows
 from pyiceberg_planutil.writing.columns import Converter
+from pyiceberg_planutil.writing.sorting import sorted_rows
+
+_NUMBERED = Schema(NestedField(1, "0", LongType()))
+_BY_NUMBER = SortOrder(SortField(1, IdentityTransform()))
 
 
 class NewRows:
-    """Two are equal if they would write the same rows."""
+    """They come in the order in which they were given. A null in a lineage column takes its value from the commit."""
 
-    def __init__(self, matching: Matching, is_written: Flags, old: OldRows | None) -> None:
-        self._matching, self._is_written = matching, is_written
-        self._old_numbers = np.zeros(0, np.int64)
-        """For each row, its place in `_carried`, or -1."""
-        self._carried: pa.Table | None = None
-        if matching.carried and old:
-            old_of_key = np.full(len(matching.changes.lasts), -1)
-            last_counts = _by_falling_row_id(old) if matching.has_lineage else np.arange(len(old))
-            old_of_key[old.keys[last_counts]] = last_counts
-            chosen = old_of_key[matching.changes.key_numbers()[is_written]]
-            self._carried = old.values.select([field.name for field in matching.carried]).take(chosen[chosen >= 0])
-            self._old_numbers = np.where(chosen >= 0, np.cumsum(chosen >= 0) - 1, -1)
-        self.keeps_lineage = matching.has_lineage and self._carried is not None
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, NewRows) or self._matching is not other._matching:
-            return False
-        has_same_rows = np.array_equal(self._is_written, other._is_written)
-        return has_same_rows and np.array_equal(self._old_numbers, other._old_numbers) and self._carries_as(other)
+    def __init__(self, matching: Matching, decision: Decision) -> None:
+        self._matching, self._decision = matching, decision
+        self.keeps_lineage = matching.has_lineage and bool(decision.carried.sizes)
+        fields = matching.schema.fields
+        self._schema = Schema(*fields, *LINEAGE_COLUMNS) if self.keeps_lineage else matching.schema
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        """A null in a lineage column takes its value from the commit."""
-        matching, start = self._matching, 0
-        schema = Schema(*matching.schema.fields, *LINEAGE_COLUMNS) if self.keeps_lineage else matching.schema
         to_table = None
-        for batch in matching.rows(self._is_written, schema.fields):
-            if self._carried is not None:
-                batch = self._with_old_values(batch, self._carried, self._old_numbers[start : start + len(batch)])
-            start += len(batch)
-            _check_required(batch, schema)
-            to_table = to_table or Converter(batch.schema, schema, schema.fields)
+        for batch in self._completed():
+            _check_required(batch, self._schema)
+            to_table = to_table or Converter(batch.schema, self._schema, self._schema.fields)
             yield to_table(batch)
 
-    def _carries_as(self, other: "NewRows") -> bool:
-        """Arrow takes -0.0 for 0.0, so floats are never taken for equal."""
-        if self._carried is None or other._carried is None:
-            return self._carried is other._carried
-        has_floats = any(contains(kind, pa.types.is_floating) for kind in self._carried.schema.types)
-        return not has_floats and bool(self._carried.equals(other._carried))
+    def _completed(self) -> Iterator[pa.RecordBatch]:
+        """Walk through the written rows and the carried values side by side."""
+        carried = sorted_rows(self._decision.carried, _BY_NUMBER, _NUMBERED)
+        old = next(carried, None)
+        for numbers, batch in self._written():
+            while old is not None and len(batch):
+                heirs = old[0].to_numpy()
+                count = numbers.searchsorted(heirs[-1], side="right")
+                used = heirs.searchsorted(numbers[-1], side="right")
+                yield self._with_old_values(batch[:count], old[:used], numbers.searchsorted(heirs[:used]))
+                numbers, batch = numbers[count:], batch[count:]
+                old = old[used:] if used < len(old) else next(carried, None)
+            yield batch
 
-    def _with_old_values(self, batch: pa.RecordBatch, carried: pa.Table, numbers: Ints) -> pa.RecordBatch:
-        has_old = numbers >= 0
-        if not has_old.any():
+    def _written(self) -> Iterator[tuple[Ints, pa.RecordBatch]]:
+        """Yield the given rows that are written, with their numbers."""
+        start = 0
+        for batch in self._matching.given.rows(self._schema.fields):
+            stop = start + len(batch)
+            unwritten = self._decision.unwritten & BitMap64(range(start, stop))
+            is_written = np.ones(len(batch), np.bool_)
+            is_written[np.array(unwritten.to_array(), np.int64) - start] = False
+            yield start + np.flatnonzero(is_written), batch.filter(is_written) if unwritten else batch
+            start = stop
+
+    def _with_old_values(self, batch: pa.RecordBatch, old: pa.RecordBatch, heirs: Ints) -> pa.RecordBatch:
+        """`heirs` are the rows of the batch that take the old ones."""
+        if not len(old):
             return batch
-        first = numbers[has_old][0]
-        old = carried.slice(first, int(has_old.sum())).take(pa.array(numbers - first, mask=~has_old))
-        for field in self._matching.carried:
+        has_old = np.zeros(len(batch), np.bool_)
+        has_old[heirs] = True
+        beside = old.take(pa.array(has_old.cumsum() - 1, mask=~has_old))
+        for field, values in zip(self._matching.carried, beside.columns[1:], strict=True):
             at = batch.schema.get_field_index(field.name)
-            column = _joined(
-                field, batch[at], old[field.name].combine_chunks(), has_old, self._matching.changes.given_ids
-            )
+            column = _joined(field, batch[at], values, has_old, self._matching.given.given_ids)
             batch = batch.set_column(at, batch.field(at), column)
         return batch
 
@@ -79,12 +81,6 @@ def _check_required(batch: pa.RecordBatch, schema: Schema) -> None:
     for field, column in zip(schema.fields, batch.columns, strict=True):
         if field.required and column.null_count:
             raise ValueError(f"The table requires the column {field.name}, but a new row has no value for it")
-
-
-def _by_falling_row_id(old: OldRows) -> Ints:
-    """Of several old rows of a key, the one with the least id counts."""
-    order: Ints = pc.sort_indices(old.values[ROW_ID_COLUMN.name]).to_numpy()[::-1].astype(np.int64)
-    return order
 
 
 def _joined(field: NestedField, new: pa.Array, old: pa.Array, has_old: Flags, given_ids: Container[int]) -> pa.Array:

@@ -19,10 +19,9 @@ from pyiceberg_planutil.progress.rollbacks import START_AFRESH
 from pyiceberg_planutil.sinks.batch_rows import CHANGE_NAMES
 from pyiceberg_planutil.sinks.given_changes import GivenChanges
 from pyiceberg_planutil.sinks.histories import KeyHistory, Row, last_insert_left, newest_left, rows_left
-from pyiceberg_planutil.sinks.matching import Matching
-from pyiceberg_planutil.sinks.old_rows import OldRows
+from pyiceberg_planutil.sinks.key_runs import KeyRuns
+from pyiceberg_planutil.sinks.matching import Part
 from pyiceberg_planutil.sinks.schemas import source_fields
-from pyiceberg_planutil.writing.head import Head
 
 PASS_VERSION = "Pass version= with a column that tells which row is newer"
 LABEL_UPSERTS = (
@@ -45,30 +44,31 @@ class Outcome(NamedTuple):
                 self.is_written[row.number] = True
 
 
-def by_version(matching: Matching, head: Head, old: OldRows, batch: SourceBatch) -> Outcome:
+def by_version(part: Part, batch: SourceBatch) -> Outcome:
     """A key's newest change decides, unless the table has a newer row. An old row with no version is the oldest."""
-    changes = matching.changes
-    given, held = matching.versions(old)
+    changes, old = part.changes, part.old
+    given, held = changes.versions, part.old_versions()
+    assert given is not None
     is_newer = pc.greater(held, given.take(changes.lasts[old.keys])).fill_null(False)
     applies = np.ones(len(changes.lasts), np.bool_)
     applies[old.keys[is_newer.to_numpy(zero_copy_only=False)]] = False
-    is_played = applies & ~changes.is_insert[changes.lasts] & _are_complete(changes, batch)
+    is_played = applies & ~changes.is_insert[changes.lasts] & _are_complete(part.given, batch)
     outcome = Outcome(_last_inserts(changes, applies), applies[old.keys])
     if is_played.any():
         ranks = _ranks(given, held)
-        histories = _histories(matching, head, old, np.ones(len(old), np.bool_), is_played, batch)
+        histories = _histories(part, np.ones(len(old), np.bool_), is_played, batch)
         for history in histories:
             outcome.keep(newest_left(history, lambda row: ranks[row.number + len(changes) * row.is_old]))
     return outcome
 
 
-def by_commit(matching: Matching, head: Head, old: OldRows, is_own: Flags, batch: SourceBatch) -> Outcome:
+def by_commit(part: Part, is_own: Flags, batch: SourceBatch) -> Outcome:
     """A key's changes apply in the order of their commits. `is_own` tells which old rows came from the source."""
-    changes = matching.changes
-    _refuse_repeats_in_last_commit(changes, batch)
-    if changes.are_upserts or not len(changes):
+    changes, old = part.changes, part.old
+    _refuse_repeats_in_last_commit(part, batch)
+    if part.given.are_upserts or not len(changes):
         return Outcome(np.ones(len(changes), np.bool_), np.ones(len(old), np.bool_))
-    are_complete = _are_complete(changes, batch)
+    are_complete = _are_complete(part.given, batch)
     ends_in_delete = ~changes.is_insert[changes.lasts]
     is_played = _has_several_rows(changes, np.bincount(old.keys[is_own], minlength=len(changes.lasts)))
     if are_complete:  # A last DELETE may also be of a row that the table never had.
@@ -76,33 +76,31 @@ def by_commit(matching: Matching, head: Head, old: OldRows, is_own: Flags, batch
     else:
         is_played &= ends_in_delete
     outcome = Outcome(_last_inserts(changes, ~is_played), np.ones(len(old), np.bool_))
-    for history in _histories(matching, head, old, is_own, is_played, batch):
+    for history in _histories(part, is_own, is_played, batch):
         left = rows_left(history) if are_complete else last_insert_left(history)
         if left is None:
             raise _unknown_delete_error(changes, history.key)
         if len(left) > 1:
-            raise _repeat_error(changes, history.key, batch)
+            raise _repeat_error(part, history.key, batch)
         outcome.keep(left)
     return outcome
 
 
-def _are_complete(changes: GivenChanges, batch: SourceBatch) -> bool:
+def _are_complete(given: GivenChanges, batch: SourceBatch) -> bool:
     """A table's changes have a DELETE for every row that goes. In others, an INSERT replaces what was there."""
-    return COMMIT_SNAPSHOT_ID.name in changes.names or (isinstance(batch, StreamBatch) and batch.source.changes)
+    return COMMIT_SNAPSHOT_ID.name in given.names or (isinstance(batch, StreamBatch) and batch.source.changes)
 
 
-def _histories(
-    matching: Matching, head: Head, old: OldRows, is_own: Flags, is_chosen: Flags, batch: SourceBatch
-) -> Iterator[KeyHistory]:
+def _histories(part: Part, is_own: Flags, is_chosen: Flags, batch: SourceBatch) -> Iterator[KeyHistory]:
     """Yield the old rows and the changes of each chosen key."""
     if not is_chosen.any():
         return
-    changes = matching.changes
-    given = set(changes.names) - set(CHANGE_NAMES)
+    changes, old = part.changes, part.old
+    given = set(part.given.names) - set(CHANGE_NAMES)
     # A column that the consumer adds may differ from row to row, so the source's are compared if they tell enough.
     of_source = given & {field.name for field in source_fields(batch)}
-    is_exact = bool(of_source - set(map(changes.schema.find_column_name, changes.key_ids)))
-    values = matching.value_numbers(head, old, is_chosen, of_source if is_exact else given)
+    is_exact = bool(of_source - set(map(part.given.schema.find_column_name, part.given.key_ids)))
+    values = part.value_numbers(is_chosen, of_source if is_exact else given)
 
     def old_row(number: int) -> Row:
         return Row(number, int(values.old[number]), is_old=True)
@@ -124,13 +122,13 @@ def _ranks(given: pa.Array, held: pa.Array) -> Ints:
     return ranks
 
 
-def _last_inserts(changes: GivenChanges, is_chosen: Flags) -> Flags:
+def _last_inserts(changes: KeyRuns, is_chosen: Flags) -> Flags:
     is_written = np.zeros(len(changes), np.bool_)
     is_written[changes.lasts] = is_chosen & changes.is_insert[changes.lasts]
     return is_written
 
 
-def _has_several_rows(changes: GivenChanges, held: Ints) -> Flags:
+def _has_several_rows(changes: KeyRuns, held: Ints) -> Flags:
     """Tell for each key whether it may have had more than one row at some time."""
     has_a_row = np.roll(changes.is_insert[changes.order], 1)  # just before each change
     has_a_row[changes.firsts] = held > 0
@@ -139,17 +137,18 @@ def _has_several_rows(changes: GivenChanges, held: Ints) -> Flags:
     return has_several
 
 
-def _refuse_repeats_in_last_commit(changes: GivenChanges, batch: SourceBatch) -> None:
+def _refuse_repeats_in_last_commit(part: Part, batch: SourceBatch) -> None:
+    changes = part.changes
     keys = np.flatnonzero(changes.lengths > 1)
     last, before = changes.lasts[keys], changes.order[changes.firsts[keys] + changes.lengths[keys] - 2]
     are_both_inserts = changes.is_insert[last] & changes.is_insert[before]
     for key in keys[are_both_inserts & (changes.ordinals[last] == changes.ordinals[before])][:1]:
-        raise _repeat_error(changes, key, batch)
+        raise _repeat_error(part, key, batch)
 
 
-def _repeat_error(changes: GivenChanges, key: int, batch: SourceBatch) -> ValueError:
-    cause = f"The key is not unique: the batch leaves several rows with {changes.key(key)}."
-    if changes.are_upserts or not _are_complete(changes, batch):
+def _repeat_error(part: Part, key: int, batch: SourceBatch) -> ValueError:
+    cause = f"The key is not unique: the batch leaves several rows with {part.changes.key(key)}."
+    if part.given.are_upserts or not _are_complete(part.given, batch):
         return ValueError(f"{cause} {PASS_VERSION}, or give one row for each key")
     again = "run the stream again"
     if isinstance(batch, StreamBatch) and batch.kept_in != "table":
@@ -161,7 +160,7 @@ def _repeat_error(changes: GivenChanges, key: int, batch: SourceBatch) -> ValueE
     )
 
 
-def _unknown_delete_error(changes: GivenChanges, key: int) -> ValueError:
+def _unknown_delete_error(changes: KeyRuns, key: int) -> ValueError:
     return ValueError(
         f"Cannot tell which of several rows with {changes.key(key)} a DELETE removes, since it equals none of them."
         f" Give a DELETE the values that its row was given with, or {START_AFRESH}"

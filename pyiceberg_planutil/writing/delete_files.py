@@ -203,10 +203,9 @@ def _write_position_deletes(
 
 
 def _batches(rows: DeletedRows, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    positions = np.frombuffer(rows.positions.to_array(), np.int64)
     path = pa.scalar(rows.data_file.file_path, schema.field(0).type)
-    for start in range(0, len(positions), BATCH_ROWS):
-        some = positions[start : start + BATCH_ROWS]
+    for start in range(0, len(rows.positions), BATCH_ROWS):
+        some = np.frombuffer(rows.positions[start : start + BATCH_ROWS].to_array(), np.int64)
         yield pa.record_batch([pa.repeat(path, len(some)), some], schema=schema)
 
 

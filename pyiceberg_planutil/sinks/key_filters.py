@@ -1,0 +1,61 @@
+"""Filters that pass at least the rows that have one of a merge's keys, so that other files and pages are not read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyiceberg.schema import Schema
+from pyiceberg.types import NestedField
+
+from pyiceberg_planutil.expressions.predicates import EVERYTHING, NOTHING, Filter, Op, Predicate, all_of
+from pyiceberg_planutil.reader.equality import as_key
+
+_MOST_LISTED = 100_000  # More values prune little better than their range does, and make a slow filter.
+_MOST_LISTED_FOR_ROWS = 2_000  # More leave few pages to skip, and a `KeyLookup` is quicker than a filter.
+
+
+class KeyFilters:
+    def __init__(self, schema: Schema, key_ids: Sequence[int]) -> None:
+        self._columns = [_Values(schema.find_field(field_id)) for field_id in key_ids]
+
+    def add(self, keys: Sequence[pa.Array]) -> None:
+        for known, values in zip(self._columns, keys, strict=True):
+            if len(values):
+                known.add(as_key(values) if pa.types.is_temporal(values.type) else values)
+
+    def for_files(self) -> Filter:
+        return all_of(values.filter(_MOST_LISTED) for values in self._columns)
+
+    def for_rows(self) -> Filter:
+        return all_of(values.filter(_MOST_LISTED_FOR_ROWS) for values in self._columns)
+
+
+class _Values:
+    """The distinct values of one column while they are few. After that, the least and the greatest."""
+
+    def __init__(self, field: NestedField) -> None:
+        self._field = field
+        self._values: pa.Array | None = None
+        self._are_all = True
+
+    def add(self, values: pa.Array) -> None:
+        values = values if self._values is None else pa.concat_arrays([self._values, values])
+        if self._are_all and len(values[: _MOST_LISTED + 1].unique()) <= _MOST_LISTED:
+            self._values = values.unique()
+            if len(self._values) <= _MOST_LISTED:
+                return
+        self._values, self._are_all = pa.array(pc.min_max(values).values(), values.type), False
+
+    def filter(self, most_listed: int) -> Filter:
+        if self._values is None:
+            return NOTHING
+        if pa.types.is_floating(self._values.type):  # Filters compare NaN in another way than keys do.
+            return EVERYTHING
+        if self._are_all and len(self._values) <= most_listed:
+            return self._predicate(Op.IN, self._values.sort().to_pylist())
+        least, greatest = pc.min_max(self._values).as_py().values()
+        return all_of([self._predicate(Op.GE, [least]), self._predicate(Op.LE, [greatest])])
+
+    def _predicate(self, op: Op, literals: Sequence[Any]) -> Predicate:
+        return Predicate(self._field.field_id, self._field.field_type, op, tuple(literals))
