@@ -37,6 +37,16 @@ def balance(name: str, title: str, table: str, **scan: object) -> Case:
     return Case(name, title, table, "balance", sides, targets, {"workers": WORKERS, **scan}, metrics)
 
 
+def by_key(name: str, title: str, *key: str, keys: int = 10_000) -> Case:
+    options = {"keys": keys, "key": key, "shape": "accounts"}
+    return Case(name, title, "unordered-accounts", "merge", ("ours-rest", "duckdb"), AS_DUCKDB, options)
+
+
+def twice(name: str, title: str, keys: int, *targets: Target) -> Case:
+    case = Case(name, title, "warm-up", "merge_twice", ("ours",), (Target("peak_mb", 1000), *targets), {"keys": keys})
+    return replace(case, expected={"rows": 2 * keys, "deleted": keys}, time_limit=400)
+
+
 plan = partial(Case, work="plan", sides=("ours", "pyiceberg", "java", "polars"))
 replan = partial(plan, table="200k-files", sides=("ours", "java"))
 pure = partial(Case, table="50k-files", work="split_and_pack", sides=("ours", "java"), metrics=("seconds",))
@@ -75,6 +85,7 @@ MERGED = {"rows": 181_819}
 BY_KEY = {"sort_by": ["key"]}
 BY_DEVICE = {"sort_by": ["device", "id"]}
 SORTS_FASTER = (faster(1.2, "polars"), faster(2, "polars", goal=True), Target("peak_mb", 1000))
+AS_DUCKDB = (faster(1, "duckdb", "ours-rest"), faster(2, "duckdb", "ours-rest", goal=True))
 WORKERS = (8, 32)
 
 # fmt: off
@@ -315,9 +326,18 @@ SINKS = [
            expected={"rows": 100_000}, time_limit=300,
            targets=(Target("batch_growth", 1.5), Target("batch_growth", 1.5, side="ours-in-table"))),
     merge("merge-10k", "Merging 10,000 keys into 10 million rows", sides=("ours", "ours-rest", "duckdb", "spark-sql"),
-          targets=(faster(1, "duckdb", "ours-rest"), faster(2, "duckdb", "ours-rest", goal=True))),
+          targets=AS_DUCKDB),
     merge("merge-1m", "Merging a million keys into them", sides=("ours-rest", "duckdb"), options={"keys": 1_000_000},
           targets=(faster(1.5, "duckdb", "ours-rest"), faster(2, "duckdb", "ours-rest", goal=True))),
+    by_key("merge-unordered", "Merging 10,000 keys into 10 million rows in no order", "id"),
+    by_key("merge-text", "The same by a text of 36 characters", "code"),
+    by_key("merge-uuid", "The same by a UUID", "uuid"),
+    by_key("merge-composite", "The same by a text and a long", "shop", "number"),
+    by_key("merge-text-1m", "Merging a million keys by the text", "code", keys=1_000_000),
+    merge("merge-3k-files", "Merging 10,000 keys into 3,000 files", table="spark-3k-files",
+          sides=("ours-rest", "duckdb"), targets=AS_DUCKDB),
+    twice("merge-10m-keys", "Merging 10 million keys into an empty table, and again", 10**7),
+    twice("merge-100m-keys", "The same with 100 million", 10**8, within(12, "merge-10m-keys")),
     merge("merge-v3", "Merging 10,000 keys in format v3", table="spark-10m-v3", sides=("ours-rest", "spark-v3"),
           targets=(Target("seconds", 1.1, "ours-rest", "merge-10k", side="ours-rest"),)),
     merges("merge-files", "Three merges of 10,000 keys into 50 files", table="50-files"),

@@ -57,8 +57,20 @@ def upserts(job: Job, number: int = 0) -> pa.Table:
     """The rows of one merge: `keys` distinct ids at random, of which one in eleven is not in the table."""
     total = int(job.table().current_snapshot().summary["total-records"])
     ids = np.random.default_rng(number).choice(total + total // 10, job.options.get("keys", 10), replace=False)
-    batch = rows.events(ids)
+    batch = getattr(rows, job.options.get("shape", "events"))(ids)
     return batch.set_column(batch.schema.get_field_index("kind"), "kind", pa.repeat(_MERGED, len(ids)))
+
+
+def key(job: Job) -> list[str]:
+    return job.options.get("key", ["id"])
+
+
+def many_upserts(job: Job, value: int) -> pa.RecordBatchReader:
+    """A stream of `keys` rows of two longs, in no order."""
+    count = job.options.get("keys", 10)
+    numbers = (np.arange(start, min(start + 10**5, count)) for start in range(0, count, 10**5))
+    batches = (pa.record_batch({"id": rows.scattered(some, count), "value": some + value}) for some in numbers)
+    return pa.RecordBatchReader.from_batches(pa.schema({"id": pa.int64(), "value": pa.int64()}), batches)
 
 
 def merge_answer(table: Table) -> Answer:

@@ -7,7 +7,7 @@ from benchmarks.copies import copy_in_catalog
 from benchmarks.job import Answer, Job
 from testbed.duckdb_iceberg import connect
 
-_MERGE = "MERGE INTO db.copy USING upserts USING (id) WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT"
+_MERGE = "MERGE INTO db.copy USING upserts USING ({}) WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT"
 
 
 def merge(job: Job) -> Answer:
@@ -15,5 +15,5 @@ def merge(job: Job) -> Answer:
         Path(table.location().removeprefix("file://"), "data").mkdir(exist_ok=True)
         connection.register("upserts", sinks.upserts(job))
         with job.timed():
-            connection.execute(_MERGE)
+            connection.execute(_MERGE.format(", ".join(sinks.key(job))))
         return sinks.merge_answer(table.refresh())

@@ -7,6 +7,7 @@ from collections import Counter
 from concurrent.futures import Executor, ProcessPoolExecutor
 from itertools import chain, islice
 from multiprocessing import get_context
+from pathlib import Path
 from statistics import mean, median
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ from pyiceberg.table import Table
 
 import pyiceberg_planutil as planutil
 from benchmarks import answers, gil, memory, sinks
-from benchmarks.copies import copy_in_catalog
+from benchmarks.copies import copy_in_catalog, scratch
 from benchmarks.job import Answer, Job
 from benchmarks.tables import BATCH_SOURCE, location, seeded_weights
 from examples.mixed_batches import mixed_batches
@@ -185,7 +186,7 @@ def merge(job: Job) -> Answer:
     numbers, upserts = iter(range(count)), [sinks.upserts(job, number) for number in range(count)]
 
     def merge_next(table: Table, rows: pa.Table) -> None:
-        planutil.merge_once(table, planutil.SourceBatch("bench", next(numbers)), rows, key="id")
+        planutil.merge_once(table, planutil.SourceBatch("bench", next(numbers)), rows, key=sinks.key(job))
 
     with copy_in_catalog(job) as table:
         with job.timed():
@@ -193,6 +194,19 @@ def merge(job: Job) -> Answer:
         job.metrics["per_batch"] = median(seconds)
         job.metrics["batch_growth"] = median(seconds[-3:]) / median(seconds[:3])
         return sinks.merge_answer(table.refresh())
+
+
+def merge_twice(job: Job) -> Answer:
+    """Merge a stream of keys into an empty table, and then the same keys again."""
+    from testbed.tables import TableWriter, sqlite_catalog
+
+    with scratch() as folder, sqlite_catalog(Path(folder)) as catalog:
+        table = TableWriter.create(catalog, sinks.many_upserts(job, 0).schema).table
+        with job.timed():
+            for number in range(2):
+                planutil.merge_once(table, planutil.SourceBatch("bench", number), sinks.many_upserts(job, number), "id")
+        totals = table.current_snapshot().summary
+        return {"rows": int(totals["total-records"]), "deleted": int(totals["total-position-deletes"])}
 
 
 def _batches(job: Job, sink: Table) -> list[planutil.SourceBatch]:

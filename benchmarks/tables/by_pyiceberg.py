@@ -40,3 +40,13 @@ class Appended:
             table.append(shape(ids).append_column("part", [first_id + (ids - first_id) // rows_each]))
             first_id += len(ids)
         return table.metadata_location
+
+
+def unordered_accounts(folder: Path, location: str) -> str:
+    """10 million rows in 10 files, each with keys from the whole range."""
+    catalog, count = sqlite_catalog(folder, warehouse=location), 10**7
+    catalog.create_namespace_if_not_exists("db")
+    table = catalog.create_table("db.table", rows.accounts(np.arange(10)).schema)
+    for numbers in np.split(np.arange(count), 10):
+        table.append(rows.accounts(rows.scattered(numbers, count)))
+    return table.metadata_location

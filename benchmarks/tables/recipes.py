@@ -3,7 +3,7 @@
 import shutil
 
 from benchmarks.tables import ROOT, on_s3, rows
-from benchmarks.tables.by_pyiceberg import Append, Appended
+from benchmarks.tables.by_pyiceberg import Append, Appended, unordered_accounts
 from benchmarks.tables.by_spark import DELETE, DELETE_A_TENTH, MERGE, UPDATE, Changed, Loaded
 from benchmarks.tables.changed import OneRowUpdated, WithSmallAppend
 from benchmarks.tables.histories import Rewrites, Upserts
@@ -57,6 +57,7 @@ RECIPES = {
     "skewed-compression": Appended([Append(8, 150_000), Append(8, 1_500_000, rows.repeated_events)]),
     "large-and-small": Appended([Append(4, 1_500_000), Append(1500, 1000)], group_rows=250_000),
     "s3-large-and-small": Appended([Append(2, 2_000_000), Append(200, 3000)], group_rows=250_000),
+    "unordered-accounts": unordered_accounts,
     "spark-10m": Loaded(10),
     "spark-10m-parts": Loaded(10, partitioned=True),
     "spark-10m-v3": Loaded(10, version=3),

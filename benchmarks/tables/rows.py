@@ -37,6 +37,23 @@ def two_longs(ids: np.ndarray) -> pa.Table:
     return pa.table({"device": np.random.default_rng(ids[0]).integers(10_000, size=len(ids)), "id": ids})
 
 
+def accounts(ids: np.ndarray) -> pa.Table:
+    """Events with three more keys, which follow from `id`: a UUID, the text of one, and a `shop` with a `number`."""
+    halves = np.stack([ids, ~ids], axis=1).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    uuids = pa.FixedSizeBinaryArray.from_buffers(pa.binary(16), len(ids), [None, pa.py_buffer(halves)])
+    digits = np.frombuffer(halves.tobytes().hex().encode(), np.uint8).reshape(-1, 32)
+    codes = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).view("S36").ravel()
+    keys = {"uuid": uuids.cast(pa.uuid()), "code": pa.array(codes).cast(pa.string()), "number": ids // 1000}
+    shops = pc.binary_join_element_wise("shop", pa.array(ids % 1000).cast(pa.string()), " ")
+    flat = events(ids).drop_columns("text")
+    return pa.table(dict(zip(flat.column_names, flat.columns, strict=True)) | keys | {"shop": shops})
+
+
+def scattered(numbers: np.ndarray, count: int) -> np.ndarray:
+    """Map the numbers below `count`, which is a power of ten, onto themselves in no order."""
+    return numbers * 2_654_435_761 % count
+
+
 def repeated_events(ids: np.ndarray) -> pa.Table:
     """The same columns in about a byte a row: only `id` changes."""
     return events(ids[:1]).take(np.zeros(len(ids), np.int64)).set_column(0, "id", [ids])

@@ -33,12 +33,14 @@ class GivenChanges:
         self.given_ids, self._arrow_schema = convert.given_ids, convert.schema
         self._check_has_compared_columns()
 
+        self.key_bytes = 0
         self._spill, self._count = spill, 0
         self._rows: list[int] = []
         self._labels: list[int] = []
         pick = Picker(convert.schema, schema, self.compared_ids)
         for given, converted in rows.read(schema, convert):
-            self._check_compared_values(pick(converted))
+            self._check_compared_values(compared := pick(converted))
+            self.key_bytes += sum(column.nbytes for column in compared)
             self._count += len(converted)
             self._rows.append(spill.add(converted))
             if not self.are_upserts:
@@ -106,7 +108,7 @@ def _upsert_labels(count: int) -> pa.RecordBatch:
 
 
 def _labels_of(batch: pa.RecordBatch) -> pa.RecordBatch:
-    types = pc.ascii_upper(change_types(batch))
+    types = pc.utf8_upper(change_types(batch))  # ascii_upper misreads a slice that has been cast.
     numbers = pc.index_in(types, pa.array(_TYPES))
     if numbers.null_count:
         unknown = types.filter(numbers.is_null())[0].as_py()

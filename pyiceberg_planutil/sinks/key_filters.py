@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyiceberg.schema import Schema
-from pyiceberg.types import NestedField
+from pyiceberg.types import BinaryType, NestedField, StringType
 
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, NOTHING, Filter, Op, Predicate, all_of
 from pyiceberg_planutil.reader.equality import as_key
 
 _MOST_LISTED = 100_000  # More values prune little better than their range does, and make a slow filter.
-_MOST_LISTED_FOR_ROWS = 2_000  # More leave few pages to skip, and a `KeyLookup` is quicker than a filter.
+_FEW = 2_000  # More values leave few pages to skip.
+_MARGIN = 0.02
 
 
 class KeyFilters:
@@ -28,13 +30,16 @@ class KeyFilters:
         return all_of(values.filter(_MOST_LISTED) for values in self._columns)
 
     def for_rows(self) -> Filter:
-        return all_of(values.filter(_MOST_LISTED_FOR_ROWS) for values in self._columns)
+        """A filter finds one column of text more quickly than a `KeyLookup` does, but no other key."""
+        is_one_text = len(self._columns) == 1 and self._columns[0].are_text
+        return all_of(values.filter(_MOST_LISTED if is_one_text else _FEW) for values in self._columns)
 
 
 class _Values:
     """The distinct values of one column while they are few. After that, the least and the greatest."""
 
     def __init__(self, field: NestedField) -> None:
+        self.are_text = isinstance(field.field_type, StringType | BinaryType)
         self._field = field
         self._values: pa.Array | None = None
         self._are_all = True
@@ -54,8 +59,17 @@ class _Values:
             return EVERYTHING
         if self._are_all and len(self._values) <= most_listed:
             return self._predicate(Op.IN, self._values.sort().to_pylist())
-        least, greatest = pc.min_max(self._values).as_py().values()
+        least, greatest = _range_of(self._values)
         return all_of([self._predicate(Op.GE, [least]), self._predicate(Op.LE, [greatest])])
 
     def _predicate(self, op: Op, literals: Sequence[Any]) -> Predicate:
         return Predicate(self._field.field_id, self._field.field_type, op, tuple(literals))
+
+
+def _range_of(values: pa.Array) -> tuple[Any, Any]:
+    """Numbers get a margin, so that a file which the keys nearly span lies inside, and its rows need no filter."""
+    least, greatest = pc.min_max(values).as_py().values()
+    if not pa.types.is_integer(values.type):
+        return least, greatest
+    margin, limits = int(_MARGIN * (greatest - least)), np.iinfo(values.type.to_pandas_dtype())
+    return max(least - margin, limits.min), min(greatest + margin, limits.max)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from more_itertools import flatten
+from numpy.typing import NDArray
 from pyiceberg.schema import Schema
 from pyiceberg.types import UnknownType
 
-from pyiceberg_planutil.changes.comparison import Equality
+from pyiceberg_planutil.changes.comparison import MIXER, Equality
 from pyiceberg_planutil.core.files import Ints
 from pyiceberg_planutil.expressions.columns import FieldFinder, columns_of
 from pyiceberg_planutil.io.casts import storage
@@ -70,30 +70,40 @@ def key_hashes(keys: pa.RecordBatch, seed: int) -> Ints:
     if is_one_number(keys):
         numbers: Ints = (keys[0].fill_null(0) if keys[0].null_count else keys[0]).to_numpy()
         return numbers.astype(np.int64, copy=False)
-    hashed = keys if seed else numbered_columns(list(flatten(map(_some_words, keys.columns))))
+    hashed = keys if seed else numbered_columns(list(map(_as_numbers, keys.columns)))
     return Equality().hashes(hashed, seed).view(np.int64)
 
 
-def full_hashes(keys: pa.RecordBatch) -> Ints:
-    """Hash `comparable` keys so that they spread evenly, however alike they are."""
-    return Equality().hashes(keys, seed=1).view(np.int64)
-
-
-def _some_words(column: pa.Array) -> list[Any]:
-    """Return the length of each value with its first, middle and last 8 bytes. A primitive stands for itself."""
+def _as_numbers(column: pa.Array) -> Any:
+    """Mix the length of each value with its first, middle and last 8 bytes. A primitive stands for itself."""
     if pa.types.is_primitive(column.type):
-        return [column]
+        return column
     if pa.types.is_decimal(column.type):
         column = column.view(pa.binary(column.type.byte_width))
     values = column.cast(pa.large_binary())
     _, offset_buffer, data = values.buffers()
     offsets = np.frombuffer(offset_buffer, np.int64, len(values) + 1, _WORD * values.offset)
-    padded = np.concatenate([np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], np.zeros(_WORD, np.uint8)])
-    from_each_byte = np.ndarray(len(padded) - _WORD + 1, "<i8", padded, strides=(1,))
-    starts, lengths = offsets[:-1] - offsets[0], np.diff(offsets)
-    last = np.maximum(lengths - _WORD, 0)
-    bits_of_others = 8 * np.maximum(_WORD - lengths, 0)
-    return [lengths, *(from_each_byte[starts + at] << bits_of_others for at in (0, last // 2, last))]
+    content, lengths = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], np.diff(offsets)
+    numbers = lengths.astype(np.uint64)
+    for words in _three_words(content, offsets[:-1] - offsets[0], lengths):
+        numbers *= MIXER
+        numbers ^= numbers >> np.uint64(32)
+        numbers += words
+    return numbers
+
+
+def _three_words(content: NDArray[np.uint8], starts: Ints, lengths: Ints) -> list[NDArray[np.uint64]]:
+    shortest, longest = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
+    if shortest == longest >= _WORD:  # as UUIDs are
+        last = longest - _WORD
+        return [np.ndarray(len(starts), "<u8", content, at, (longest,)) for at in (0, last // 2, last)]
+    padded = np.concatenate([content, np.zeros(_WORD, np.uint8)])
+    from_each_byte = np.ndarray(len(content) + 1, "<u8", padded, strides=(1,))
+    first = from_each_byte[starts] << (8 * np.maximum(_WORD - lengths, 0)).view(np.uint64)
+    if longest <= _WORD:
+        return [first] * 3
+    lasts = np.maximum(lengths - _WORD, 0)
+    return [first, *(np.where(lasts, from_each_byte[starts + at], first) for at in (lasts // 2, lasts))]
 
 
 def _primitive_id(schema: Schema, name: str, role: str) -> int:

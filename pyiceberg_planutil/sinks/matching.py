@@ -19,7 +19,7 @@ from pyiceberg_planutil.reader.selection import ROW_ID_COLUMN
 from pyiceberg_planutil.sinks.given_changes import GivenChanges
 from pyiceberg_planutil.sinks.key_filters import KeyFilters
 from pyiceberg_planutil.sinks.key_runs import KeyRuns
-from pyiceberg_planutil.sinks.keys import Picker, comparable, full_hashes
+from pyiceberg_planutil.sinks.keys import Picker, comparable, key_hashes
 from pyiceberg_planutil.sinks.lookups import KeyLookup, Sieve
 from pyiceberg_planutil.sinks.old_rows import Listing, OldRowFinder, OldRows, SoughtKeys
 from pyiceberg_planutil.sinks.parts import Parts
@@ -81,7 +81,7 @@ class Matching:
         for columns in keys:
             filters.add(columns)
             if isinstance(test, Sieve):
-                test.add(full_hashes(comparable(columns)))
+                test.add(key_hashes(comparable(columns), seed=0))
         return SoughtKeys(self.given.key_ids, filters, test)
 
     def _changes(self, part: int) -> KeyRuns:

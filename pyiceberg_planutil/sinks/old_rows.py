@@ -24,7 +24,7 @@ from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.reader.selection import POSITION_COLUMN, ROW_ID_COLUMN
 from pyiceberg_planutil.sinks.batch_rows import as_optional
 from pyiceberg_planutil.sinks.key_filters import KeyFilters
-from pyiceberg_planutil.sinks.keys import Picker, comparable, full_hashes, numbered_columns
+from pyiceberg_planutil.sinks.keys import Picker, comparable, key_hashes, numbered_columns
 from pyiceberg_planutil.sinks.lookups import KeyLookup, Sieve
 from pyiceberg_planutil.sinks.parts import Parts
 from pyiceberg_planutil.writing.columns import Converter, changed_fields
@@ -108,7 +108,7 @@ class OldRowFinder:
                 rows, places = test.find(pick(batch))
                 batch, keys = batch.take(rows), [places]
             else:
-                batch = batch.take(test.passing(full_hashes(comparable(pick(batch)))))
+                batch = batch.take(test.passing(key_hashes(comparable(pick(batch)), seed=0)))
                 keys = pick(batch)
             file = np.full(len(batch), numbers[path])
             return numbered_columns([*keys, file, batch[POSITION_COLUMN.name], *convert(batch).columns])

@@ -11,13 +11,15 @@ import pyarrow as pa
 from more_itertools import constrained_batches
 
 from pyiceberg_planutil.arguments import MIB
+from pyiceberg_planutil.changes.comparison import Equality
 from pyiceberg_planutil.core.files import Ints
 from pyiceberg_planutil.io.spill import Buckets, Spill
 from pyiceberg_planutil.reader.batches import concatenated
 from pyiceberg_planutil.sinks.given_changes import GivenChanges
-from pyiceberg_planutil.sinks.keys import comparable, full_hashes
+from pyiceberg_planutil.sinks.keys import comparable
 
-PART_BYTES = 256 * MIB
+PART_BYTES = 128 * MIB
+"""About what it takes to decide one part. A merge that needs up to twice as much is not divided."""
 
 _BYTES_TO_DECIDE_A_ROW = 160
 _RUN_BYTES = 16 * MIB
@@ -27,7 +29,9 @@ class Parts:
     """Divides batches that begin with the columns of the key."""
 
     def __init__(self, given: GivenChanges, spill: Spill) -> None:
-        self.count = max(ceil((given.size_bytes + _BYTES_TO_DECIDE_A_ROW * len(given)) / PART_BYTES), 1)
+        compared_bytes = given.key_bytes if given.are_upserts else given.size_bytes
+        needed = _BYTES_TO_DECIDE_A_ROW * len(given) + given.key_bytes + compared_bytes
+        self.count = ceil(needed / PART_BYTES) if needed > 2 * PART_BYTES else 1
         self._key_count = len(given.key_ids)
         self._spill = spill
         self._divided: dict[Hashable, Buckets] = {}
@@ -52,5 +56,6 @@ class Parts:
     def _part_of(self, keys: Sequence[pa.Array]) -> Ints:
         if self.count == 1:
             return np.zeros(len(keys[0]), np.int64)
-        parts: Ints = (full_hashes(comparable(keys)) & 0xFFFFFFFF) * self.count >> 32
+        hashes = Equality().hashes(comparable(keys), seed=1)  # of every byte, so that like keys spread too
+        parts: Ints = (hashes.view(np.int64) & 0xFFFFFFFF) * self.count >> 32
         return parts

@@ -203,10 +203,10 @@ def _write_position_deletes(
 
 
 def _batches(rows: DeletedRows, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    path = pa.scalar(rows.data_file.file_path, schema.field(0).type)
+    paths = pa.repeat(pa.scalar(rows.data_file.file_path, schema.field(0).type), min(len(rows.positions), BATCH_ROWS))
     for start in range(0, len(rows.positions), BATCH_ROWS):
         some = np.frombuffer(rows.positions[start : start + BATCH_ROWS].to_array(), np.int64)
-        yield pa.record_batch([pa.repeat(path, len(some)), some], schema=schema)
+        yield pa.record_batch([paths[: len(some)], some], schema=schema)
 
 
 def _write_vector(locations: Locations, files: NewFiles, rows: DeletedRows) -> DataFile:
