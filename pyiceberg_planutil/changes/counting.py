@@ -1,18 +1,18 @@
 """Adding up the counts of equal rows: in memory if the rows are few, and else by way of a temporary file."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from itertools import chain, islice, pairwise
+from functools import partial
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from more_itertools import constrained_batches, consume
-from numpy.typing import NDArray
 
 from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.changes.comparison import Equality
 from pyiceberg_planutil.core.files import Ints, firsts_of
-from pyiceberg_planutil.io.spill import Spill, spilling
+from pyiceberg_planutil.io.spill import Buckets, spilling
 from pyiceberg_planutil.io.threads import Job, Pace, in_order, on_this_thread
 from pyiceberg_planutil.reader.batches import concatenated
 
@@ -26,7 +26,6 @@ _BUCKETS_IN_MEMORY = 6  # Small buckets are quicker to count, but each piece of 
 _FEWEST_BUCKETS, _MOST_BUCKETS = 4, 128
 _DEEPEST = 4  # By then a bucket is a few huge rows.
 _ROW_OVERHEAD = 32
-_BLOCK_ROWS = 16384
 
 
 class Counted(NamedTuple):
@@ -99,10 +98,12 @@ def summed(
         return
     run_all = _in_turn if depth else on_every_core
     with spilling(memory=0) as spill:
-        buckets = _Buckets(spill, bucket_count, equality, depth)
-        consume(run_all(map(buckets.write, [run]) for run in runs))
+        buckets = Buckets(spill, bucket_count)
+        divide = partial(_divide, buckets=buckets, equality=equality, depth=depth)
+        consume(run_all(map(divide, [run]) for run in runs))
         yield from run_all(
-            summed(buckets.read(number), equality, rows, depth + 1) for number, rows in enumerate(buckets.rows)
+            summed(map(_with_counts, buckets.batches(number)), equality, rows, depth + 1)
+            for number, rows in enumerate(buckets.row_counts)
         )
 
 
@@ -129,42 +130,15 @@ def _in_turn(work: Iterable[Iterator[T]]) -> Generator[T, None, None]:
     yield from chain.from_iterable(work)
 
 
-class _Buckets:
-    """Rows in a spill, by hash. Several threads may write at once, and afterwards read."""
-
-    def __init__(self, spill: Spill, count: int, equality: Equality, depth: int) -> None:
-        self._spill = spill
-        self._equality = equality
-        self._depth = depth
-        self._pieces: list[list[tuple[int, int]]] = [[] for _ in range(count)]
-        """Each bucket's batches in the spill, with their lengths."""
-
-    @property
-    def rows(self) -> list[int]:
-        return [sum(length for _, length in pieces) for pieces in self._pieces]
-
-    def write(self, run: Sequence[Counted]) -> None:
-        counted = Counted.concatenate(run)
-        if self._depth:  # The bucket may be full of copies of one row, which no hash divides.
-            counted = counted.summed(self._equality)
-        hashes = self._equality.hashes(counted.rows, seed=self._depth)
-        top_bits = (hashes >> np.uint64(48)).astype(np.uint16)
-        numbers = (top_bits % len(self._pieces)).astype(np.uint8)
-        counts = counted.counts if self._depth else counted.counts.astype(np.int8)  # At first all are 1 or -1.
-        rows = _sorted(counted.rows.append_column("count", pa.array(counts)), numbers)
-        for number, (start, end) in enumerate(pairwise([0, *np.bincount(numbers).cumsum().tolist()])):
-            if start < end:
-                self._pieces[number].append((self._spill.add(rows[start:end]), end - start))
-
-    def read(self, number: int) -> Iterator[Counted]:
-        for piece, _ in self._pieces[number]:
-            rows = self._spill.pop(piece)
-            yield Counted(rows.remove_column(rows.num_columns - 1), rows.columns[-1].to_numpy())
+def _divide(run: Sequence[Counted], buckets: Buckets, equality: Equality, depth: int) -> None:
+    """Put rows in the buckets of their hashes, with their counts as a last column."""
+    counted = Counted.concatenate(run)
+    if depth:  # The bucket may be full of copies of one row, which no hash divides.
+        counted = counted.summed(equality)
+    top_bits = (equality.hashes(counted.rows, seed=depth) >> np.uint64(48)).astype(np.uint16)
+    counts = counted.counts if depth else counted.counts.astype(np.int8)  # At first all are 1 or -1.
+    buckets.add(counted.rows.append_column("count", pa.array(counts)), top_bits % len(buckets))
 
 
-def _sorted(rows: pa.RecordBatch, buckets: NDArray[np.uint8]) -> pa.RecordBatch:
-    """Sort rows by their buckets, first within blocks that fit in a core's cache. One step would take twice as long."""
-    starts = range(0, len(rows), _BLOCK_ROWS)
-    blocks = [start + np.argsort(buckets[start : start + _BLOCK_ROWS], kind="stable") for start in starts]
-    within_blocks = np.concatenate(blocks) if blocks else np.arange(0)
-    return rows.take(within_blocks).take(np.argsort(buckets[within_blocks], kind="stable"))
+def _with_counts(rows: pa.RecordBatch) -> Counted:
+    return Counted(rows.remove_column(rows.num_columns - 1), rows.columns[-1].to_numpy())

@@ -84,6 +84,9 @@ class Buckets:
         self._pieces: list[list[tuple[int, int]]] = [[] for _ in range(count)]
         """Each bucket's batches in the spill, with their lengths."""
 
+    def __len__(self) -> int:
+        return len(self._pieces)
+
     @property
     def row_counts(self) -> list[int]:
         return [sum(length for _, length in pieces) for pieces in self._pieces]

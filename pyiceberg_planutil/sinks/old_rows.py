@@ -176,7 +176,7 @@ class OldRows:
         files, positions = files[order], self._positions[is_chosen][order]
         starts = np.flatnonzero(np.diff(files, prepend=-1)).tolist()
         for start, stop in pairwise([*starts, len(files)]):
-            yield int(files[start]), to_bitmap(pa.array(positions[start:stop]))
+            yield int(files[start]), to_bitmap(pa.array(np.sort(positions[start:stop])))  # quicker in order
 
 
 def _state(task: FileScanTask) -> Hashable:

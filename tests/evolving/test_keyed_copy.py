@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from hypothesis import Phase
 from hypothesis import strategies as st
@@ -19,6 +20,7 @@ from pyiceberg.table.update import RemoveSnapshotsUpdate
 import pyiceberg_planutil as planutil
 from pyiceberg_planutil import MicroBatchPlanner, PlanUtilError, ReadLimit, merge_once
 from pyiceberg_planutil.compaction import plan_compaction
+from pyiceberg_planutil.sinks import parts
 from testbed.lying import COMMIT_LIES, LOAD_LIES, LyingCatalog
 from testbed.tables import TableWriter, schema_of, sqlite_catalog
 from tests.evolving.model import histories
@@ -41,12 +43,14 @@ class KeyedCopy(RuleBasedStateMachine):
         self.merges_in_reverse = False
 
     def teardown(self):
+        patch.stopall()
         self.catalog.close()
         self.folder.cleanup()
 
     @initialize(rng=st.randoms(use_true_random=True), in_table=st.booleans(), version=st.sampled_from([2, 3]))
     def create(self, rng, in_table, version):
         self.rng, self.in_table, self.version = rng, in_table, version
+        patch.object(parts, "PART_BYTES", rng.choice([100, parts.PART_BYTES])).start()
         self.source = TableWriter.create(self.catalog, SCHEMA)
         self.create_copy()
         self.name = self.new_name()

@@ -93,6 +93,13 @@ def test_an_ordinal_may_be_any_long(writer, made_up):
     assert texts(writer.table)[1] == "last"
 
 
+def test_changes_that_are_a_slice(writer, made_up):
+    rows = changes(*[(0, "INSERT", 2)] * 3, (0, "DELETE", 0), (0, "insert", 1, "new"))
+    rows = rows.set_column(1, "_change_type", rows["_change_type"].cast(pa.large_string()))
+    merge_once(served(writer), next(made_up), rows.slice(3), "id")
+    assert texts(writer.table) == old(2, 3, 4, 5, 6, 7) | {1: "new"}
+
+
 def test_no_rows_are_recorded_too(writer, made_up):
     table, batch = served(writer), next(made_up)
     assert [merge_once(table, batch, table.schema().as_arrow().empty_table(), "id") for _ in range(2)] == [True, False]
