@@ -274,6 +274,15 @@ CONSUMERS = [
            metrics=("seconds",), targets=(faster(1 / 1.5, "ours-by-hand", "ours-consumer"),))
       for engine, peer in {"DuckDB": "pyiceberg-consumer", "Polars": "polars-consumer"}.items()
       for table, (title, rows) in CONSUMED.items()),
+    Case("polars-source-1gb", "`scan_iceberg` streams one 1 GB file", "1gb-file", "stream_polars",
+         ("ours-consumer", "polars-consumer"), metrics=("seconds", "cpu_seconds"),
+         targets=(faster(0.85, "polars-consumer", "ours-consumer"),)),
+    Case("arrow-plain-1gb", "`to_arrow_batch_reader()`, one 1 GB file", "1gb-file", "stream_arrow", ("ours-consumer",),
+         metrics=("seconds", "cpu_seconds"), expected={"rows": 42_000_000}),
+    Case("arrow-dictionary-1gb", "The same, with a text of 10 values in `dictionary_columns`", "1gb-file",
+         "stream_arrow", ("ours-consumer",), options={"dictionary_columns": "kind"}, metrics=("seconds", "cpu_seconds"),
+         expected={"rows": 42_000_000},
+         targets=(Target("seconds", 1, "ours-consumer", "arrow-plain-1gb", side="ours-consumer"),)),
     *(Case(f"shard-{table}", f"One of 4 equal shards with a seed, {title}", table, "equal_shard", ("ours-consumer",),
            metrics=("seconds",)) for table, (title, _) in CONSUMED.items()),
 ]
