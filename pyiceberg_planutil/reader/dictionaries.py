@@ -15,6 +15,7 @@ from pyiceberg_planutil.io.casts import cast_primitive
 _VIEW_TYPES = {pa.large_string(): pa.string_view(), pa.large_binary(): pa.binary_view()}
 _VIEW = pa.binary(16)
 _LEAST_ROWS_A_VALUE = 4
+_FIRST_ROWS = 4096  # which often use all of a small dictionary
 
 
 def text_columns(schema: pa.Schema) -> list[str]:
@@ -79,9 +80,10 @@ def _views(column: pa.DictionaryArray) -> pa.Array:
 
 def _trimmed(column: pa.DictionaryArray) -> pa.DictionaryArray:
     is_used = np.zeros(len(column.dictionary), np.bool_)
-    is_used[column.indices.drop_null().to_numpy()] = True
-    if is_used.all():
-        return column
+    for indices in column.indices[:_FIRST_ROWS], column.indices[_FIRST_ROWS:]:
+        is_used[indices.drop_null().to_numpy()] = True
+        if is_used.all():
+            return column
     indices = pa.array(is_used.cumsum(dtype=np.int32) - 1).take(column.indices)
     return pa.DictionaryArray.from_arrays(indices, column.dictionary.filter(is_used))
 

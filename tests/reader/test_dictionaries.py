@@ -163,6 +163,13 @@ def test_only_columns_that_repeat_stay_encoded(aged):
     assert encoded(batch.schema) == ["late"]
 
 
+def test_a_value_that_only_a_late_row_has_stays_in_its_dictionary(writer):
+    texts = ["filtered", *["usual"] * 5000, "late"]
+    writer.append({"id": range(len(texts)), "text": texts})
+    [chunk] = plan_scan(writer.table.scan("id > 0")).to_arrow("text")["text"].chunks
+    assert (chunk.to_pylist(), chunk.dictionary.to_pylist()) == (texts[1:], ["usual", "late"])
+
+
 def test_a_view_is_registered_even_if_its_longest_file_is_gone(writer, connection):
     writer.append(file := writer.data_file({"id": range(ROWS), "text": ["a"] * ROWS}))
     local(file).unlink()
