@@ -26,12 +26,13 @@ from pyiceberg_planutil.pushdown.conditions import UNKNOWN
 from pyiceberg_planutil.ray import filters as ray_filters
 from testbed.tables import schema_of
 from tests.support.random_filters import COMPARISONS, KINDS, STRANGERS, VALUES, awkward_table, column_of, random_filter
+from tests.support.ray import ray_is_nan
 
 CANNOT_COMPARE = (pa.ArrowException, TypeError, DaftCoreException)
 """What an engine raises, with or without pushdown, for a constant that does not suit its column."""
 
 RAY_EXTRAS = [
-    col("double_col").is_nan(),
+    ray_is_nan(col("double_col")),
     col("string_col").str.starts_with("a"),
     col("string_col").str.starts_with("A", ignore_case=True),
     col("string_col").is_not_null(),

@@ -28,6 +28,7 @@ from tests.support.engines import manifest_for_each_partition, python, watch_man
 from tests.support.manual import ROOT, code_in, sample_table
 from tests.support.planning import described, with_many_manifests
 from tests.support.random_filters import awkward_table, random_filter
+from tests.support.ray import ray_is_nan
 from tests.support.reading import FINE, local, numbered
 from tests.support.writing import ids_written_as_advised
 
@@ -156,7 +157,7 @@ def test_random_filters_give_the_same_rows_with_and_without_pushdown(create):
     assert blocks(in_memory)[0].schema == plan_scan(table.scan()).schema
     while valid < 8:
         try:
-            expr = random_filter(rng, col, lit, [col("double_col").is_nan()])
+            expr = random_filter(rng, col, lit, [ray_is_nan(col("double_col"))])
             blocks(in_memory)[0].filter(expr.to_pyarrow())
         except (pa.ArrowException, TypeError):
             continue  # Ray cannot compare these types.
