@@ -6,15 +6,15 @@ from base64 import b64encode
 import pytest
 from pyiceberg.io import load_file_io
 
+from conformance.stores import check_reading_and_compacting, check_resuming_and_taking_over
 from pyiceberg_planutil import CheckpointError, MicroBatchPlanner, ReadLimit, UnreadableFileError, plan_scan
-from pyiceberg_planutil.compaction import plan_compaction
 from pyiceberg_planutil.errors import Failure
 from pyiceberg_planutil.io import directory
 from testbed.azure import ACCOUNT, WAREHOUSE, azure_properties, azurite
 from testbed.s3 import FILE_IOS
-from testbed.tables import FORMATS, Layout, TableWriter, schema_of, sqlite_catalog
+from testbed.tables import TableWriter, schema_of, sqlite_catalog
 from tests.support.hooks import must_run
-from tests.support.streaming import append, drain, ids
+from tests.support.streaming import append, drain
 
 
 @pytest.fixture(scope="module")
@@ -35,30 +35,13 @@ def writer(authority, kind, tmp_path):
 
 
 def test_every_format_is_read_and_compacted(writer):
-    files = [writer.data_file({"id": [2 * n, 2 * n + 1]}, Layout(name)) for n, name in enumerate(FORMATS)]
-    writer.append(*files)
-    writer.delete(writer.position_deletes({files[0]: [0]}))
-    assert ids(plan_scan(writer.table.scan())) == [1, 2, 3, 4, 5]
-    plan_compaction(writer.table, rewrite_all=True).run()
-    plan = plan_scan(writer.table.refresh().scan())
-    assert (ids(plan), len(plan.tasks[0].splits)) == ([1, 2, 3, 4, 5], 1)
+    check_reading_and_compacting(writer)
 
 
 def test_a_checkpoint_is_resumed_and_taken_over(writer, kind, tmp_path):
     # Only adlfs understands the account's name in a location. The endpoint is still that of the properties.
     container = f"{WAREHOUSE}@{ACCOUNT}.dfs.core.windows.net" if kind == "fsspec" else WAREHOUSE
-
-    def batches():
-        return MicroBatchPlanner(writer.table).batches(ReadLimit(1), checkpoint=f"{container}/{tmp_path.name}")
-
-    append(writer, 1, 2, 3)
-    first = batches()
-    next(first).commit()
-    uncommitted = next(first)
-    assert drain(batches()) == [[2], [3]]
-    with pytest.raises(CheckpointError, match="Another consumer"):
-        uncommitted.commit()
-    assert drain(batches()) == []
+    check_resuming_and_taking_over(writer, f"{container}/{tmp_path.name}")
 
 
 @pytest.mark.parametrize("kind", ["pyarrow"])

@@ -6,14 +6,14 @@ from uuid import uuid4
 
 import pytest
 
-from pyiceberg_planutil import CheckpointError, MicroBatchPlanner, ReadLimit, UnreadableFileError, merge_once, plan_scan
-from pyiceberg_planutil.compaction import plan_compaction
+from conformance.stores import check_reading_and_compacting, check_resuming_and_taking_over
+from pyiceberg_planutil import MicroBatchPlanner, ReadLimit, UnreadableFileError, merge_once, plan_scan
 from pyiceberg_planutil.io.storage import delete, open_file, write_whole
 from testbed.gcs import WAREHOUSE, gcs_properties, gcs_server
 from testbed.rest import RestServer
 from testbed.s3 import FILE_IOS
-from testbed.tables import FORMATS, Layout, TableWriter, schema_of, sqlite_catalog
-from tests.support.streaming import append, drain, ids
+from testbed.tables import TableWriter, schema_of, sqlite_catalog
+from tests.support.streaming import append, ids
 
 
 @pytest.fixture(scope="module")
@@ -40,27 +40,11 @@ def writer(catalog):
 
 
 def test_every_format_is_read_and_compacted(writer):
-    files = [writer.data_file({"id": [2 * n, 2 * n + 1]}, Layout(name)) for n, name in enumerate(FORMATS)]
-    writer.append(*files)
-    writer.delete(writer.position_deletes({files[0]: [0]}))
-    assert ids(plan_scan(writer.table.scan())) == [1, 2, 3, 4, 5]
-    plan_compaction(writer.table, rewrite_all=True).run()
-    plan = plan_scan(writer.table.refresh().scan())
-    assert (ids(plan), len(plan.tasks[0].splits)) == ([1, 2, 3, 4, 5], 1)
+    check_reading_and_compacting(writer)
 
 
 def test_a_checkpoint_is_resumed_and_taken_over(writer):
-    def batches():
-        return MicroBatchPlanner(writer.table).batches(ReadLimit(1), checkpoint=f"{writer.table.location()}/_progress")
-
-    append(writer, 1, 2, 3)
-    first = batches()
-    next(first).commit()
-    uncommitted = next(first)
-    assert drain(batches()) == [[2], [3]]
-    with pytest.raises(CheckpointError, match="Another consumer"):
-        uncommitted.commit()
-    assert drain(batches()) == []
+    check_resuming_and_taking_over(writer, f"{writer.table.location()}/_progress")
 
 
 def test_a_copy_goes_on_when_its_vended_tokens_expire(writer, catalog, storage, gcs):

@@ -1,6 +1,7 @@
 """Tables on S3 behind a REST catalog: remote signing on Ray, and many writers at once."""
 
 from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import pyarrow as pa
 import pytest
@@ -14,6 +15,7 @@ from testbed.s3 import WAREHOUSE, s3_properties, s3_server
 from testbed.signer import Signer
 from testbed.tables import TableWriter, schema_of, sqlite_catalog
 from tests.support.streaming import append, ids
+from tests.support.writing import before_commits
 
 
 @pytest.fixture(scope="module")
@@ -58,10 +60,13 @@ def test_workers_sign_through_an_expiry(ray, s3, writer, new_batch, kind, planni
 def test_eight_appenders_lose_no_batch_with_default_settings(s3, writer, new_batch):
     s3.set_latency(0.02)
     batches = [new_batch() for _ in range(16)]
+    first_race = Barrier(8, timeout=120)
     with RestServer(writer.table.catalog, planning=None) as server:
 
         def append_one(number):
             table = server.client(**s3_properties(s3.endpoint())).load_table(writer.table.name())
+            if number < first_race.parties:
+                before_commits(table, first_race.wait)
             return append_once(table, batches[number], pa.table({"id": [number]}))
 
         with ThreadPoolExecutor(8) as appenders:
