@@ -123,7 +123,7 @@ def test_keys_that_tie_for_many_bits(ascending):
 
 
 KILLED = """
-import os, resource, signal, sys
+import os, resource, signal, sys, threading
 from pathlib import Path
 from pyiceberg_planutil.compaction import plan_compaction
 from pyiceberg_planutil.io import spill
@@ -135,9 +135,12 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
 table = sqlite_catalog(Path(sys.argv[1])).load_table(sys.argv[2])
 plan_compaction(table, rewrite_all=True).run()
 
+first_thread = threading.Lock()
+
 def dying(self, number):
+    first_thread.acquire()  # Others would open and close descriptors while this one looks.
     in_folder = [link for link in Path("/proc/self/fd").iterdir() if os.environ["TMPDIR"] in str(link.resolve())]
-    os.write(1, b"%d\n" % len(in_folder))  # One write, since several threads can get here.
+    print(len(in_folder), flush=True)
     os.kill(os.getpid(), signal.SIGKILL)
 
 spill.Spill.pop = dying
@@ -155,7 +158,7 @@ def test_a_sort_needs_few_descriptors_and_a_kill_leaves_nothing(create, tmp_path
     command = [sys.executable, "-c", KILLED, tmp_path, ".".join(writer.table.name())]
     ended = subprocess.run(command, env=os.environ | {"TMPDIR": str(temporary)}, capture_output=True, text=True)
 
-    assert (ended.returncode, set(ended.stdout.split())) == (-signal.SIGKILL, {"1"}), ended.stderr
+    assert (ended.returncode, ended.stdout) == (-signal.SIGKILL, "1\n"), ended.stderr
     assert list(temporary.iterdir()) == []
     assert rows_in(*data_files(writer))["id"].to_pylist() == list(range(20_000))
 
