@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import testbed  # noqa: F401
 
-if sys.version_info < (3, 11):  # Ray has no wheels for it.
+if sys.version_info < (3, 11):  # The newest Ray has no wheels for it.
     collect_ignore_glob = ["*/ray/*", "*/pushdown/cluster.py", "*/pushdown/test_filters.py"]
 
 # A shell starts a background job with Ctrl-C ignored, and some tests send it.
