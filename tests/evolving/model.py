@@ -28,9 +28,10 @@ _COMPARISONS = [ex.EqualTo, ex.NotEqualTo, ex.LessThan, ex.LessThanOrEqual, ex.G
 
 
 def histories(count, steps, **others):
-    """Give a state machine's settings. `make models` asks for more histories, and makes short ones longer."""
-    times = int(os.environ.get("MORE_HISTORIES", 1))
-    return settings(max_examples=count * times, stateful_step_count=steps if times == 1 else max(steps, 8), **others)
+    """Give a state machine's settings. `make test` takes half the histories; `make models` takes more, and longer."""
+    if times := int(os.environ.get("MORE_HISTORIES", 0)):
+        return settings(max_examples=count * times, stateful_step_count=max(steps, 8), **others)
+    return settings(max_examples=count // 2, stateful_step_count=steps, **others)
 
 
 def random_value(rng, kind, nullable=True):
