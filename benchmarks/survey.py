@@ -1,34 +1,46 @@
-"""Time every feature through every interface, on tables that no case uses, and print the seconds.
+"""Run every feature through every interface, on tables that no case uses, and print the CPU seconds.
 
-It is for finding gaps: a time that grows faster than its table, or an interface that is far behind the others.
+It is for finding gaps: an aged table that is far slower than a fresh one with the same rows, a time that grows faster
+than its table, or an interface that is far behind the others.
 """
 
-import subprocess
+import gc
+import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
-from time import perf_counter
+from time import process_time
 
 import click
+import polars as pl
 import pyarrow as pa
 from pyiceberg.table import Table
+from ray import is_initialized
 
 import pyiceberg_planutil as planutil
 from benchmarks import tables
-from benchmarks.copies import copy_in_catalog
+from benchmarks.copies import copy_in_catalog, scratch
 from benchmarks.job import Job
+from benchmarks.tables.aged import COMMITS, LAST_MERGES, some_orders
 from benchmarks.tables.recipes import generate
-from pyiceberg_planutil import daft, polars, ray
+from pyiceberg_planutil import cli, daft, polars, ray
 from pyiceberg_planutil.compaction import plan_compaction
+from pyiceberg_planutil.manifests.entries import SCAN_CACHE, STREAM_CACHE
+from pyiceberg_planutil.reader.formats.base import FOOTERS
+from pyiceberg_planutil.reader.positions import DELETES
 from testbed.ray import local_ray
+from testbed.tables import sqlite_catalog
 
-SIZES = {"4 files": "orders-4", "200 files": "orders-200", "2,000 files": "orders-2k"}
+TABLES = ("fresh-small", "aged-small", "fresh-large", "aged-large", "aged-large-v3")
 FILTER = "state = 'shipped' AND total > 9000"
+KEY = "id = 23456"
+_LIMIT = planutil.ReadLimit(max_files=250)
+_NEXT_BATCH = planutil.SourceBatch("orders", COMMITS + 1)
 
 
-def _count_on_ray(plan: planutil.ScanPlan) -> int:
+def _read_on_ray(plan: planutil.ScanPlan) -> int:
     def count(block: pa.Table) -> pa.Table:
         return pa.table({"rows": [len(block)]})
 
@@ -36,111 +48,163 @@ def _count_on_ray(plan: planutil.ScanPlan) -> int:
     return sum(block["rows"] for block in blocks.take_all())
 
 
-def _count_on_duckdb(plan: planutil.ScanPlan) -> int:
+def _on_duckdb(columns: str, plan: planutil.ScanPlan) -> int:
     with plan.to_duckdb("orders") as connection:
-        return connection.sql("SELECT count(id), count(COLUMNS(*)) FROM orders").fetchall()[0][0]
+        return connection.sql(f"SELECT {columns} FROM orders").fetchall()[0][0]
 
 
 INTERFACES: dict[str, Callable[[planutil.ScanPlan], int]] = {  # Each reads all columns, and counts the rows.
     "library": lambda plan: sum(map(len, plan.to_arrow_batch_reader())),
     "pandas": lambda plan: len(plan.to_pandas()),
     "polars": lambda plan: sum(map(len, polars.scan_iceberg(plan).collect_batches())),
-    "duckdb": _count_on_duckdb,
+    "duckdb": partial(_on_duckdb, "count(id), count(COLUMNS(*))"),
     "daft": lambda plan: sum(map(len, daft.read_iceberg(plan).to_arrow_iter())),
-    "ray": _count_on_ray,
+    "ray": _read_on_ray,
+}
+
+COUNTS: dict[str, Callable[[planutil.ScanPlan], int]] = {
+    "library": lambda plan: plan.count(),
+    "polars": lambda plan: polars.scan_iceberg(plan).select(pl.len()).collect().item(),
+    "duckdb": partial(_on_duckdb, "count(*)"),
+    "daft": lambda plan: daft.read_iceberg(plan).count_rows(),
+    "ray": lambda plan: ray.read_iceberg(plan).count(),
 }
 
 
 def _stream(table: Table, **options: object) -> Iterator[planutil.ScanPlan]:
     with planutil.MicroBatchPlanner(table, **options) as planner:
-        yield from (batch.plan for batch in planner.batches(limit=planutil.ReadLimit(max_files=250)))
+        yield from (batch.plan for batch in planner.batches(limit=_LIMIT))
 
 
-def _updates(table: Table) -> planutil.ScanPlan:
-    return planutil.plan_changes(table, from_snapshot_id_exclusive=table.history()[-4].snapshot_id)
+def _changes(table: Table, commits: int) -> planutil.ScanPlan:
+    """The changes of the last commits, but never of the first. A compaction changes no row, and does not count."""
+    ids = [snapshot.snapshot_id for snapshot in table.snapshots() if snapshot.summary.operation.value != "replace"]
+    return planutil.plan_changes(table, from_snapshot_id_exclusive=ids[-1 - commits :][0])
 
 
-PLANS: dict[str, Callable[[Table], list[planutil.ScanPlan] | Iterator[planutil.ScanPlan]]] = {
+_updates = partial(_changes, commits=LAST_MERGES)
+
+PLANS: dict[str, Callable[[Table], Iterable[planutil.ScanPlan]]] = {
     "scan": lambda table: [planutil.plan_scan(table.scan())],
     "filter": lambda table: [planutil.plan_scan(table.scan(FILTER))],
+    "key": lambda table: [planutil.plan_scan(table.scan(KEY))],
+    "columns": lambda table: [planutil.plan_scan(table.scan(selected_fields=("id", "total")))],
+    "limit": lambda table: [planutil.plan_scan(table.scan(limit=1000))],
+    "parallelism": lambda table: [planutil.plan_scan(table.scan(), parallelism=8)],
     "shard": lambda table: [planutil.plan_scan(table.scan()).shard(1, 4, equal=True, seed=1).skip(100)],
     "updates": lambda table: [_updates(table)],
     "stream": _stream,
-    "changes": partial(_stream, start="earliest", changes=True),
 }
 
 
+def _planutil(*arguments: str, table: Table) -> None:
+    """Run the command in this process, so that its imports do not hide its work."""
+    properties = (f"--property={key}={value}" for key, value in table.catalog.properties.items())
+    target = ["db.copy", "--catalog", "testbed", *properties]
+    with Path(os.devnull).open("w") as output, redirect_stdout(output):
+        if cli.main([*arguments, *target]):
+            sys.exit(f"planutil {arguments[0]} failed")
+
+
 def _command(*arguments: str) -> Callable[[Table], object]:
-    def run(table: Table) -> None:
-        target = ["db.copy", "--catalog", "testbed", "--uri", table.catalog.properties["uri"]]
-        program = [Path(sys.executable).with_name("planutil"), *arguments, *target]
-        subprocess.run(program, check=True, stdout=subprocess.DEVNULL)
-
-    return run
+    return lambda table: _planutil(*arguments, table=table)
 
 
-def _copy_once(table: Table) -> None:
-    sink = table.catalog.create_table("db.sink", table.schema())
-    with planutil.MicroBatchPlanner(table) as planner:
-        for batch in planner.batches(limit=planutil.ReadLimit(max_files=250)):
-            planutil.append_once(sink, batch, batch.plan.to_arrow())
+def _status(table: Table) -> None:
+    """Commit the first batch of a stream from the table's start, and ask how far behind it is."""
+    with scratch() as folder, planutil.MicroBatchPlanner(table, start="earliest", changes=True) as planner:
+        next(planner.batches(limit=planutil.ReadLimit(max_files=1), checkpoint=folder)).commit()
+        _planutil("status", "--checkpoint", folder, table=table)
 
 
-def _merge_once(table: Table) -> None:
-    sink = table.catalog.create_table("db.sink", table.schema())
-    with planutil.MicroBatchPlanner(table, start="earliest", changes=True) as planner:
-        for batch in planner.batches(limit=planutil.ReadLimit(max_files=250)):
-            planutil.merge_once(sink, batch, batch.plan.to_arrow(), key="id")
+def _copy(write: Callable[..., object], table: Table, **options: object) -> None:
+    with scratch() as folder, sqlite_catalog(Path(folder)) as catalog:
+        sink = catalog.create_table("db.sink", table.schema())
+        with planutil.MicroBatchPlanner(table, **options) as planner:
+            for batch in planner.batches(limit=_LIMIT):
+                write(sink, batch, batch.plan.to_arrow())
 
 
 def _read(feature: str, interface: str, table: Table) -> int:
     return sum(map(INTERFACES[interface], PLANS[feature](table)))
 
 
+def _count(interface: str, table: Table) -> int:
+    return COUNTS[interface](planutil.plan_scan(table.scan()))
+
+
 WORK: dict[tuple[str, str], Callable[[Table], object]] = {
     **{(feature, interface): partial(_read, feature, interface) for feature in PLANS for interface in INTERFACES},
+    **{("count", interface): partial(_count, interface) for interface in COUNTS},
     ("explain", "library"): lambda table: str(planutil.plan_scan(table.scan(FILTER)).explain()),
     ("explain", "command"): _command("plan", "--filter", FILTER),
     ("filter", "command"): _command("tail", "--once", "--rows", "--filter", FILTER),
-    ("changes", "command"): _command("tail", "--once", "--changes", "--start", "earliest"),
-    ("rows", "command"): _command("tail", "--once", "--rows", "--filter", "total < 1000"),
-    ("net_changes", "library"): lambda table: planutil.net_changes(planutil.plan_changes(table).to_arrow()),
-    ("pair_updates", "library"): lambda table: len(
-        planutil.pair_updates(planutil.plan_changes(table).to_arrow(), "id")
-    ),
-    ("append_once", "library"): _copy_once,
-    ("merge_once", "library"): _merge_once,
-    ("compact", "library"): lambda table: plan_compaction(table).run(),
-    ("compact", "command"): _command("compact"),
+    ("rows", "command"): _command("tail", "--once", "--rows", "--filter", "total < 100"),
+    ("status", "command"): _status,
+    ("history", "library"): lambda table: INTERFACES["library"](_changes(table, COMMITS)),
+    ("history", "command"): _command("tail", "--once", "--changes", "--start", "earliest"),
+    ("net_changes", "library"): lambda table: len(planutil.net_changes(_updates(table).to_arrow())),
+    ("pair_updates", "library"): lambda table: len(planutil.pair_updates(_updates(table).to_arrow(), "id")),
+    ("append", "library"): lambda table: planutil.append_once(table, _NEXT_BATCH, some_orders(table, 0, [1])),
+    ("merge", "library"): lambda table: planutil.merge_once(table, _NEXT_BATCH, some_orders(table, 0, [1]), "id"),
+    ("copy", "library"): partial(_copy, planutil.append_once),
+    ("sync", "library"): partial(_copy, partial(planutil.merge_once, key="id"), start="earliest", changes=True),
+    ("compact", "library"): lambda table: plan_compaction(table, rewrite_all=True).run(),
+    ("compact", "command"): _command("compact", "--dry-run"),
 }
 
 
-@contextmanager
-def _copy(name: str) -> Iterator[Table]:
-    tables.load_into_page_cache(name)
-    with copy_in_catalog(Job(tables.location(name), {})) as table:
-        yield table
+def _cpu_seconds() -> float:
+    """Of this process and of all below it, such as Ray's."""
+    parents, ticks = {}, {}
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # The process has ended.
+            fields, pid = (path / "stat").read_text().rpartition(")")[2].split(), int(path.name)
+            parents[pid], ticks[pid] = int(fields[1]), sum(map(int, fields[11:15]))
+
+    def is_below(pid: int) -> bool:
+        return pid in parents and (parents[pid] == os.getpid() or is_below(parents[pid]))
+
+    return process_time() + sum(ticks[pid] for pid in filter(is_below, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def _in_catalog(name: str) -> AbstractContextManager[Table]:
+    return copy_in_catalog(Job(tables.location(name), {"served": name.endswith("-v3")}))
+
+
+def _measure(work: Callable[[Table], object], name: str) -> tuple[float, object]:
+    """Run on a copy of the table, with nothing in our caches."""
+    with _in_catalog(name) as table:
+        for cache in DELETES, FOOTERS, SCAN_CACHE, STREAM_CACHE:
+            cache.clear()
+        gc.collect()
+        started, answer = _cpu_seconds(), work(table)
+        return _cpu_seconds() - started, answer
 
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(sorted({name for pair in WORK for name in pair})))
-def main(names: tuple[str, ...]) -> None:
-    for name in SIZES.values():
+@click.option("--table", "-t", "table_names", multiple=True, default=TABLES, help="Such as orders-2k, of 2,000 files.")
+def main(names: tuple[str, ...], table_names: tuple[str, ...]) -> None:
+    for name in (TABLES[0], *table_names):
         generate(name)
+        tables.load_into_page_cache(name)
+    features, interfaces = ({*names} & {*kind} or kind for kind in zip(*WORK, strict=True))
+    rows = [(feature, interface) for feature, interface in WORK if feature in features and interface in interfaces]
     answers: dict[tuple[str, str], object] = {}
-    with local_ray():
-        print("| Feature | Interface |", " | ".join(SIZES), "|")
-        for (feature, interface), work in WORK.items():
-            if not {feature, interface} >= set(names):
-                continue
-            seconds = []
-            for name in [next(iter(SIZES.values())), *SIZES.values()]:  # the first run is for the imports
-                with _copy(name) as table:
-                    started, answer = perf_counter(), work(table)
-                    seconds.append(perf_counter() - started)
+    print("| Feature | Interface |", " | ".join(table_names), "|")
+    with ExitStack() as stack:
+        for feature, interface in sorted(rows, key=lambda row: row[1] == "ray"):  # Ray uses CPU even when it is idle.
+            if interface == "ray" and not is_initialized():
+                stack.enter_context(local_ray())
+            _measure(WORK[feature, interface], TABLES[0])  # for the imports
+            cells = []
+            for name in table_names:
+                seconds, answer = _measure(WORK[feature, interface], name)
                 if isinstance(answer, int) and answers.setdefault((feature, name), answer) != answer:
                     sys.exit(f"{feature} gives {answer:,} rows of {name} on {interface}, but not on the others")
-            print(f"| {feature} | {interface} |", " | ".join(f"{one:.3f}" for one in seconds[1:]), "|", flush=True)
+                cells.append(f"{seconds:.3f}")
+            print(f"| {feature} | {interface} |", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import shutil
 
 from benchmarks.tables import ROOT, on_s3, rows
+from benchmarks.tables.aged import Aged, Fresh
 from benchmarks.tables.by_pyiceberg import Append, Appended, unordered_accounts
 from benchmarks.tables.by_spark import DELETE, DELETE_A_TENTH, MERGE, UPDATE, Changed, Loaded
 from benchmarks.tables.changed import OneRowUpdated, WithSmallAppend
@@ -81,13 +82,18 @@ RECIPES = {
     "orders-4": Orders(4),
     "orders-200": Orders(200),
     "orders-2k": Orders(2000),
+    "aged-small": Aged(5),
+    "aged-large": Aged(250),
+    "aged-large-v3": Aged(250, version=3),
+    "fresh-small": Fresh("aged-small", Aged(5)),
+    "fresh-large": Fresh("aged-large", Aged(250)),
 }
 
 
 def with_base(name: str) -> list[str]:
-    """The tables in whose folders a table's files lie."""
+    """The table, after the one that it is made from."""
     recipe = RECIPES[name]
-    return [recipe.base, name] if isinstance(recipe, Changed) else [name]
+    return [recipe.base, name] if isinstance(recipe, Changed | Fresh) else [name]
 
 
 def generate(name: str) -> None:
