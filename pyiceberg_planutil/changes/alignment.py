@@ -14,14 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyiceberg_planutil._compat.python import cached_property
+from pyiceberg_planutil.arguments import KIB
 from pyiceberg_planutil.changes.comparison import Equality
 from pyiceberg_planutil.core.files import Ints
-from pyiceberg_planutil.reader.batches import BATCH_ROWS, joined
+from pyiceberg_planutil.reader.batches import BATCH_ROWS, fullness, joined
 
 F = TypeVar("F")
 Batches: TypeAlias = Generator[pa.RecordBatch, None, None]
 
 _SAMPLES_OF_A_FILE = 32
+_TINY = 256 * KIB
+"""First batches so small are mostly all that there is, and counting them takes less time than aligning them."""
 _PROBES = 256
 _NEAR_ROWS = 4096
 _MOST_FAR_SEARCHES = 4
@@ -131,6 +134,8 @@ def aligned(
     """Yield every row once. The old rows are those of `deleted`, which is read first, and of `removed`."""
     old, new, misses = _Cursor(deleted), _Cursor(inserted), 0
     try:
+        if old.rows and new.rows and fullness(old.rows) + fullness(new.rows) <= _TINY:
+            yield from _alone([old.take(len(old.rows))], [new.take(len(new.rows))])
         while new.rows is not None:
             reach = BATCH_ROWS if misses < _MOST_FAR_SEARCHES else _NEAR_ROWS
             if old.rows is not None and (cut := _cut(old.rows, new.rows, reach, equality)):

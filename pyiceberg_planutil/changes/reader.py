@@ -6,6 +6,7 @@ from functools import partial
 from itertools import groupby
 
 import pyarrow as pa
+from more_itertools import partition
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.schema import Schema
 
@@ -15,7 +16,8 @@ from pyiceberg_planutil.changes.alignment import Batches, Chunk, RemovedFiles, a
 from pyiceberg_planutil.changes.carry_overs import without_carry_overs
 from pyiceberg_planutil.changes.comparison import Equality
 from pyiceberg_planutil.changes.request import ChangeRequest
-from pyiceberg_planutil.changes.splits import may_have_rows, read_changes, task_of
+from pyiceberg_planutil.changes.revisits import Revisits
+from pyiceberg_planutil.changes.splits import may_have_rows, task_of
 from pyiceberg_planutil.changes.tasks import DELETE
 from pyiceberg_planutil.core.files import v3_field
 from pyiceberg_planutil.core.tasks import FileSplit
@@ -40,6 +42,7 @@ class ChangeReader(TaskReader):
     def __init__(self, request: ChangeRequest) -> None:
         super().__init__(request)
         self._comparer = _Comparer(request, self._selection)
+        self._filters_changes = request.row_filter != request.data_filter
 
     def batches(self, splits: Iterable[FileSplit], read_ahead: float = READ_AHEAD) -> Iterator[pa.RecordBatch]:
         return Unforgetting(self._limited(self._changes(splits, read_ahead)))
@@ -51,19 +54,26 @@ class ChangeReader(TaskReader):
 
     def _changes(self, splits: Iterable[FileSplit], read_ahead: float) -> Batches:
         in_commit_order = sorted(splits, key=_place)
-        for is_compared, run in groupby(in_commit_order, key=lambda split: task_of(split).comparison is not None):
+        loose, compared = partition(_is_compared, in_commit_order)
+        selected = Revisits(self._files, self._selection, () if self._filters_changes else loose)
+        whole_rows = self._comparer.revisits(compared)
+        for is_compared, run in groupby(in_commit_order, key=_is_compared):
             if is_compared:
-                yield from self._compared(run, read_ahead)
+                yield from self._compared(run, whole_rows, read_ahead)
             else:
-                yield from scheduled(partial(read_changes, self._files, self._selection), run, self._limit, read_ahead)
+                yield from scheduled(selected.read, run, self._limit, read_ahead)
 
-    def _compared(self, splits: Iterable[FileSplit], read_ahead: float) -> Batches:
+    def _compared(self, splits: Iterable[FileSplit], source: Revisits, read_ahead: float) -> Batches:
         """Run small comparisons side by side. A large one runs alone, and has threads of its own."""
         groups = (list(group) for _, group in groupby(splits, key=_place))
-        jobs = (Job(self._comparer.changes(group), cost=total_length(group)) for group in groups)
+        jobs = (Job(self._comparer.changes(group, source), cost=total_length(group)) for group in groups)
         cores = pa.cpu_count()
         pace = Pace(1, cheap_jobs=cores, budget=cores * _SMALL_COMPARISON, cheap_threads=cores, read_ahead=read_ahead)
         return in_order(jobs, pace, size_of=pa.RecordBatch.get_total_buffer_size)
+
+
+def _is_compared(split: FileSplit) -> bool:
+    return task_of(split).comparison is not None
 
 
 def _place(split: FileSplit) -> tuple[int, int]:
@@ -84,7 +94,11 @@ class _Comparer:
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_layout"}
 
-    def changes(self, splits: Sequence[FileSplit]) -> Batches:
+    def revisits(self, splits: Iterable[FileSplit]) -> Revisits:
+        """Return what reads the compared columns, for all the comparisons of one read."""
+        return Revisits(self._files, self._whole_rows, splits)
+
+    def changes(self, splits: Sequence[FileSplit], source: Revisits) -> Batches:
         """Yield the changes of all the splits of one `Comparison`."""
         task = task_of(splits[0])
         if task.comparison and len(splits) != task.comparison.files:
@@ -98,7 +112,8 @@ class _Comparer:
         must_filter = self._selection.row_filter != self._whole_rows.row_filter
         name = f"the changes of snapshot {task.change.snapshot_id}"
         naming = naming_file(name, self._files.io.properties)
-        chunks, most_rows = self._chunks(splits, equality), sum(task_of(split).file.record_count for split in splits)
+        chunks = _chunks(source, splits, equality)
+        most_rows = sum(task_of(split).file.record_count for split in splits)
         with closing(chunks), closing(without_carry_overs(chunks, equality, most_rows)) as left:
             for change_type, rows in left:
                 constants = task.change._replace(change_type=change_type).by_field_id()
@@ -117,25 +132,25 @@ class _Comparer:
             return Equality(ignored_columns=lineage_columns)
         return Equality()
 
-    def _chunks(self, splits: Sequence[FileSplit], equality: Equality) -> Generator[Chunk, None, None]:
-        deleted = [split for split in splits if task_of(split).change.change_type == DELETE]
-        inserted = [split for split in splits if task_of(split).change.change_type != DELETE]
-        removed = [split for split in deleted if task_of(split).is_whole_file]
-        order_matters = len(removed) > 1 and sum(task_of(split).file.record_count for split in removed) > BATCH_ROWS
-        if order_matters:
-            deleted = [split for split in deleted if not task_of(split).is_whole_file]
-        waiting = RemovedFiles(removed if order_matters else [], self._read, self._first_batches, equality)
-        return aligned(self._read(deleted), waiting, self._read(inserted), equality)
 
-    def _read(self, splits: Sequence[FileSplit]) -> Batches:
-        return scheduled(partial(read_changes, self._files, self._whole_rows), splits, None, _READ_AHEAD_OF_A_SIDE)
+def _chunks(source: Revisits, splits: Sequence[FileSplit], equality: Equality) -> Generator[Chunk, None, None]:
+    deleted = [split for split in splits if task_of(split).change.change_type == DELETE]
+    inserted = [split for split in splits if task_of(split).change.change_type != DELETE]
+    removed = [split for split in deleted if task_of(split).is_whole_file]
+    order_matters = len(removed) > 1 and sum(task_of(split).file.record_count for split in removed) > BATCH_ROWS
+    if order_matters:
+        deleted = [split for split in deleted if not task_of(split).is_whole_file]
+    read = partial(scheduled, source.read, limit=None, read_ahead=_READ_AHEAD_OF_A_SIDE)
+    waiting = RemovedFiles(removed if order_matters else [], read, partial(_first_batches, source), equality)
+    return aligned(read(deleted), waiting, read(inserted), equality)
 
-    def _first_batches(self, splits: Sequence[FileSplit]) -> Iterator[pa.RecordBatch | None]:
-        def first_batch(split: FileSplit) -> Iterator[pa.RecordBatch | None]:
-            with closing(read_changes(self._files, self._whole_rows, [split])) as batches:
-                first = next(filter(len, batches), None)
-            yield first
 
-        threads = threads_for(splits[0].path)
-        pace = Pace(pa.cpu_count(), cheap_jobs=threads, cheap_threads=threads, budget=_SMALL_COMPARISON)
-        return in_order((Job(first_batch(split), cost=split.length) for split in splits), pace)
+def _first_batches(source: Revisits, splits: Sequence[FileSplit]) -> Iterator[pa.RecordBatch | None]:
+    def first_batch(split: FileSplit) -> Iterator[pa.RecordBatch | None]:
+        with closing(source.read([split])) as batches:
+            first = next(filter(len, batches), None)
+        yield first
+
+    threads = threads_for(splits[0].path)
+    pace = Pace(pa.cpu_count(), cheap_jobs=threads, cheap_threads=threads, budget=_SMALL_COMPARISON)
+    return in_order((Job(first_batch(split), cost=split.length) for split in splits), pace)

@@ -1,7 +1,7 @@
 """Reading the rows of one data file that one commit inserted or deleted."""
 
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +13,13 @@ from pyiceberg_planutil.changes.comparison import equal_runs
 from pyiceberg_planutil.changes.tasks import ChangeScanTask, DeleteHistory
 from pyiceberg_planutil.core.files import Ints, firsts_of
 from pyiceberg_planutil.core.tasks import FileSplit
+from pyiceberg_planutil.reader.batches import without_columns
 from pyiceberg_planutil.reader.equality import deleted_keys, is_by_equality, semi_join
 from pyiceberg_planutil.reader.formats.base import owned_range
-from pyiceberg_planutil.reader.opening import TableFiles
 from pyiceberg_planutil.reader.positions import deleted_positions, to_bitmap
 from pyiceberg_planutil.reader.projection import Constants
 from pyiceberg_planutil.reader.rows import Decoded, has_views
-from pyiceberg_planutil.reader.selection import Selection
-from pyiceberg_planutil.reader.splits import SplitRead, read_splits
+from pyiceberg_planutil.reader.splits import SplitRead
 
 
 def task_of(split: FileSplit) -> ChangeScanTask:
@@ -38,14 +37,12 @@ def may_have_rows(split: FileSplit) -> bool:
     return known is None or task.change.ordinal in known
 
 
-def read_changes(
-    files: TableFiles, selection: Selection, splits: Sequence[FileSplit]
-) -> Generator[pa.RecordBatch, None, None]:
-    """Yield the splits' changed rows, with the change columns. Carry-overs are among them."""
-    yield from read_splits(files, selection, list(filter(may_have_rows, splits)), read=_ChangeRead)
+def taken(batch: pa.RecordBatch, rows: Ints) -> pa.RecordBatch:
+    """Take some rows. Arrow would give none of a batch that has no columns."""
+    return batch.take(rows) if batch.num_columns else without_columns(len(rows))
 
 
-class _ChangeRead(SplitRead):
+class ChangeRead(SplitRead):
     """Adds the change columns, and where delete files are the cause of the change, keeps only the rows they hit."""
 
     _task: ChangeScanTask
@@ -60,9 +57,10 @@ class _ChangeRead(SplitRead):
         elif self._sections and task.history:
             self._keep_only(self._rows_by_commit(task.history).get(task.change.ordinal, BitMap64()))
         elif self._sections:
-            self._keep_only(self._rows_hit_by(task.cause) or BitMap64())
-            if self._sections and (earlier := self._rows_hit_by(self.delete_files - task.cause)):
-                self._keep_only(self._hit - earlier)
+            self._keep_only(self._hit_by(task.cause))
+            for others in partition(is_by_equality, self.delete_files - task.cause):  # Positions may spare the keys.
+                if self._sections:
+                    self._keep_only(self._hit - self._hit_by(others))
 
     def decoded(self) -> Iterator[Decoded]:
         for part in super().decoded():
@@ -71,6 +69,9 @@ class _ChangeRead(SplitRead):
             elif hit := self._hit & BitMap64(part.positions):
                 yield self._only(part, hit)
 
+    def _hit_by(self, delete_files: Iterable[DataFile]) -> BitMap64:
+        return self._rows_hit_by(delete_files) or BitMap64()
+
     def _keep_only(self, rows: BitMap64) -> None:
         self._hit = rows
         self._rows = rows if self._rows is None else self._rows & rows
@@ -78,10 +79,10 @@ class _ChangeRead(SplitRead):
 
     def _only(self, part: Decoded, positions: BitMap64) -> Decoded:
         """Taking a few rows is quicker than deleting all the others, but it loses their positions."""
-        if self._selection.needs_positions or has_views(part.batch.schema) or not part.batch.num_columns:
+        if self._selection.needs_positions or has_views(part.batch.schema):
             return part._replace(deleted=BitMap64(part.positions) - positions)
         rows = np.frombuffer(positions.to_array(), np.int64) - part.positions.start
-        return part._replace(batch=part.batch.take(rows), positions=range(len(rows)))
+        return part._replace(batch=taken(part.batch, rows), positions=range(len(rows)))
 
     def _rows_by_commit(self, history: DeleteHistory) -> dict[int, BitMap64]:
         """Return the positions that each commit was the first to delete, for the commits that deleted any."""

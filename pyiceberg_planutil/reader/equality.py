@@ -21,6 +21,7 @@ from pyiceberg_planutil.reader.selection import Keys
 # A join passes over all the deleted keys each time. Where they outnumber the rows so far, a cached set is cheaper.
 _SET_RATIO = 64
 _SET_BYTES_A_VALUE = 120
+_MOST_LOOKED_UP = 10_000
 _PROMOTED = {"int": LongType(), "float": DoubleType()}  # data files may be from after a promotion
 
 
@@ -58,7 +59,7 @@ def matching_rows(files: TableFiles, deletes: Sequence[DataFile], keys: Keys, ro
             to_join.append(table)
     if to_join:
         all_keys = pa.concat_tables(to_join).combine_chunks()
-        yield semi_join(rows, _within_bounds(all_keys, rows))
+        yield semi_join(rows, all_keys if _is_small_lookup(rows, all_keys) else _within_bounds(all_keys, rows))
 
 
 def deleted_keys(files: TableFiles, deletes: Sequence[DataFile], keys: Keys, key_schema: pa.Schema) -> list[pa.Table]:
@@ -131,10 +132,19 @@ def _within_bounds(deleted: pa.Table, rows: pa.Table) -> pa.Table:
     return deleted.filter(inside.fill_null(True))
 
 
+def _is_small_lookup(rows: pa.Table, deleted: pa.Table) -> bool:
+    """Tell whether looking up one column is quicker than a join, which takes long to start."""
+    kind = rows.schema.types[0]
+    is_one_column = rows.num_columns == 1 and (pa.types.is_integer(kind) or kind == pa.binary())
+    return is_one_column and len(rows) + len(deleted) <= _MOST_LOOKED_UP
+
+
 def semi_join(rows: pa.Table, deleted: pa.Table) -> pa.Array:
     """Return the numbers of the `rows` that equal a row of `deleted`. Both are `key_table`s."""
     if not len(deleted):
         return pa.array([], pa.int64())
+    if _is_small_lookup(rows, deleted):
+        return pc.indices_nonzero(pc.is_in(rows[0], deleted[0]).combine_chunks()).view(pa.int64())
     for name in rows.column_names:
         if rows[name].null_count and deleted[name].null_count:  # a join never matches nulls, so number the values
             values = deleted[name].unique()

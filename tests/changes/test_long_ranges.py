@@ -6,10 +6,12 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from pyiceberg_planutil import plan_changes, plan_scan
+from pyiceberg_planutil.changes import revisits
 from testbed.tables import Layout, schema_of
 from tests.support.changes import listed, rows, with_each_kind_of_commit
 from tests.support.reading import FINE
@@ -106,6 +108,44 @@ def test_a_commit_opens_only_the_files_in_which_it_deletes_rows(writer, monkeypa
     monkeypatch.setattr(pa, "cpu_count", lambda: 1)
     assert len(plan_changes(writer.table).to_arrow()) == 4 * commits - 1
     assert len(opened) < 9 * commits
+
+
+def with_replaced_deletes(create, version, layout):
+    """Each commit updates three rows of one file, and replaces the file's deletes as a merge does."""
+    writer, rng = create(schema_of(id="long", text="string"), version=version), random.Random(0)
+    writer.append(first := writer.data_file({"id": range(60), "text": [f"row {n}" for n in range(60)]}, layout))
+    order, deletes = rng.sample(range(60), 60), []
+    for number in range(1, 7):
+        gone = {first: sorted(order[: 3 * number])}
+        old, deletes = deletes, writer.deletion_vectors(gone) if version == 3 else [writer.position_deletes(gone)]
+        ids = order[3 * number - 3 : 3 * number]
+        data = writer.data_file({"id": ids, "text": [f"row {ids[0]}", f"new {ids[1]}", f"new {ids[2]}"]})
+        keys = [writer.equality_deletes({"id": [order[0], order[3 * number + 1]]})] if number == 3 else []
+        writer.commit("overwrite", [data, *deletes, *keys], old)
+    return writer.table, first
+
+
+@pytest.mark.parametrize(("version", "carry_overs"), [(2, False), (2, True), (3, False)])
+def test_a_file_that_many_commits_delete_from_is_opened_once(create, monkeypatch, version, carry_overs):
+    table, first = with_replaced_deletes(create, version, Layout())
+    plan = plan_changes(table, from_snapshot_id_exclusive=table.snapshots()[0].snapshot_id, carry_overs=carry_overs)
+    opened, new_input = [], PyArrowFileIO.new_input
+    monkeypatch.setattr(PyArrowFileIO, "new_input", lambda io, path: opened.append(path) or new_input(io, path))
+    changes = plan.to_arrow()
+    assert opened.count(first.file_path) == 1
+    assert plan.count() == len(changes) == (37 if carry_overs else 25)
+
+
+@pytest.mark.parametrize("room", [0, 500, 2**20])
+def test_changes_are_the_same_however_many_rows_can_be_kept(create, file_format, monkeypatch, room):
+    table, _ = with_replaced_deletes(create, 2, Layout(file_format, group_rows=10))
+    monkeypatch.setattr(revisits, "KEPT_BYTES", room)
+    assert listed(plan_changes(table).to_arrow(), "text") == scanned_changes(table)
+    plan = plan_changes(table, carry_overs=True, **FINE)
+    every = plan.to_arrow()
+    later = every.filter(pc.field("_change_ordinal") > 2)
+    assert listed(plan.narrow("_change_ordinal > 2").to_arrow(), "text") == listed(later, "text") != []
+    assert listed(plan.narrow("id < 30").to_arrow(), "text") == listed(every.filter(pc.field("id") < 30), "text")
 
 
 def test_an_executor_plans_the_same_changes(writer):
