@@ -165,7 +165,7 @@ class SplitRead:
 
         sections, in_doubt, rows = candidates(source, row_filter, projection)
         if in_doubt and probes.may_pay and self._reads_more_than(projection.leaves):
-            for section in source.prepare_probes(in_doubt, projection, rows):
+            for section in source.prepare_probes(in_doubt, projection, rows, bool(self._task.delete_files)):
                 rows = rows_in(source, sections) if rows is None else rows
                 rows -= self._probe(section, projection, rows)
                 probes.note(has_paid=not source.holding([section], rows) or source.skips_pages(section, rows))

@@ -143,6 +143,7 @@ def test_changes_are_the_same_however_many_rows_can_be_kept(create, file_format,
     assert listed(plan_changes(table).to_arrow(), "text") == scanned_changes(table)
     plan = plan_changes(table, carry_overs=True, **FINE)
     every = plan.to_arrow()
+    assert plan.to_arrow(dictionary_columns="text").to_pylist() == every.to_pylist()
     later = every.filter(pc.field("_change_ordinal") > 2)
     assert listed(plan.narrow("_change_ordinal > 2").to_arrow(), "text") == listed(later, "text") != []
     assert listed(plan.narrow("id < 30").to_arrow(), "text") == listed(every.filter(pc.field("id") < 30), "text")

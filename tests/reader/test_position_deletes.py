@@ -6,7 +6,7 @@ import pytest
 
 from pyiceberg_planutil import TaskReader, plan_scan, plan_scan_tasks
 from testbed.tables import Layout, schema_of
-from tests.support.reading import ids, numbered, read_tasks
+from tests.support.reading import ids, local, numbered, read_tasks
 
 
 @pytest.fixture(params=["delete file", "deletion vector"])
@@ -23,6 +23,14 @@ def deletes(writer, positions):
     """Write the positions as the table's format version asks."""
     v3 = writer.table.format_version == 3
     return writer.deletion_vectors(positions) if v3 else [writer.position_deletes(positions)]
+
+
+def test_the_deletes_of_a_small_file_are_not_read_if_no_row_matches(writer):
+    odd, even = (writer.data_file({"id": range(first, 9, 2), "text": ["a"] * (5 - first)}) for first in (1, 0))
+    writer.append(odd, even)
+    writer.delete(*deletes(writer, {odd: [1]}), *(unwanted := deletes(writer, {even: [0]})))
+    local(unwanted[0]).unlink()
+    assert plan_scan(writer.table.scan("id IN (3, 5)")).to_arrow()["id"].to_pylist() == [5]
 
 
 def test_positions_count_from_the_start_of_the_file(writer, file_format):

@@ -95,8 +95,10 @@ class FormatReader(ABC):
         """Return positions that include a section's. They are exact in a format that rules rows out, or is probed."""
         return EVERY_POSITION
 
-    def prepare_probes(self, sections: Sequence[int], projection: Projection, rows: BitMap64 | None) -> Sequence[int]:
-        """Return the sections in which a look at the filter's columns could save reading the others."""
+    def prepare_probes(
+        self, sections: Sequence[int], projection: Projection, rows: BitMap64 | None, has_deletes: bool
+    ) -> Sequence[int]:
+        """Return the sections in which a look at the filter's columns could save reading the others, or the deletes."""
         return ()
 
     def skips_pages(self, section: int, rows: BitMap64) -> bool:

@@ -107,7 +107,11 @@ class ParquetFileReader(FormatReader):
     def rows_of(self, section: int) -> range:
         return self.footer.rows_of(section)
 
-    def prepare_probes(self, sections: Sequence[int], projection: Projection, rows: BitMap64 | None) -> list[int]:
+    def prepare_probes(
+        self, sections: Sequence[int], projection: Projection, rows: BitMap64 | None, has_deletes: bool
+    ) -> list[int]:
+        if has_deletes and self.file.is_direct and len(sections) == 1:
+            return list(sections)  # However small it is, opening a delete file takes longer.
         smallest = _SMALLEST_PROBED if self.file.is_direct else _REQUEST_COST
         probed = [index for index in sections if self.footer.groups[index].total_byte_size >= smallest]
         if not self.file.is_direct:
