@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, redirect_stdout, suppress
+from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 from time import process_time
@@ -17,6 +18,7 @@ import click
 import polars as pl
 import pyarrow as pa
 from pyiceberg.table import Table
+from pyiceberg.table.snapshots import Operation, Snapshot
 from ray import is_initialized
 
 import pyiceberg_planutil as planutil
@@ -76,10 +78,13 @@ def _stream(table: Table, **options: object) -> Iterator[planutil.ScanPlan]:
         yield from (batch.plan for batch in planner.batches(limit=_LIMIT))
 
 
+def _last_commits(table: Table, count: int) -> list[Snapshot]:
+    """The last commits, but never the first. A compaction changes no row, and does not count."""
+    return [snapshot for snapshot in table.snapshots()[1:] if snapshot.summary.operation != Operation.REPLACE][-count:]
+
+
 def _changes(table: Table, commits: int) -> planutil.ScanPlan:
-    """The changes of the last commits, but never of the first. A compaction changes no row, and does not count."""
-    ids = [snapshot.snapshot_id for snapshot in table.snapshots() if snapshot.summary.operation.value != "replace"]
-    return planutil.plan_changes(table, from_snapshot_id_exclusive=ids[-1 - commits :][0])
+    return planutil.plan_changes(table, from_snapshot_id_exclusive=_last_commits(table, commits)[0].parent_snapshot_id)
 
 
 _updates = partial(_changes, commits=LAST_MERGES)
@@ -125,6 +130,12 @@ def _copy(write: Callable[..., object], table: Table, **options: object) -> None
                 write(sink, batch, batch.plan.to_arrow())
 
 
+def _sync(table: Table) -> None:
+    """Stream the changes of the last merges into a new table."""
+    start = datetime.fromtimestamp(_last_commits(table, LAST_MERGES)[0].timestamp_ms / 1000, timezone.utc)
+    _copy(partial(planutil.merge_once, key="id"), table, start=start, changes=True)
+
+
 def _read(feature: str, interface: str, table: Table) -> int:
     return sum(map(INTERFACES[interface], PLANS[feature](table)))
 
@@ -148,7 +159,7 @@ WORK: dict[tuple[str, str], Callable[[Table], object]] = {
     ("append", "library"): lambda table: planutil.append_once(table, _NEXT_BATCH, some_orders(table, 0, [1])),
     ("merge", "library"): lambda table: planutil.merge_once(table, _NEXT_BATCH, some_orders(table, 0, [1]), "id"),
     ("copy", "library"): partial(_copy, planutil.append_once),
-    ("sync", "library"): partial(_copy, partial(planutil.merge_once, key="id"), start="earliest", changes=True),
+    ("sync", "library"): _sync,
     ("compact", "library"): lambda table: plan_compaction(table, rewrite_all=True).run(),
     ("compact", "command"): _command("compact", "--dry-run"),
 }
