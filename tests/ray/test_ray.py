@@ -5,6 +5,7 @@ import pickle
 import random
 import signal
 import threading
+from inspect import signature
 
 import daft.pickle
 import pyarrow as pa
@@ -229,6 +230,8 @@ def test_a_dataset_can_run_in_another_process(create):
 def test_ray_options_reach_the_read_tasks(create):
     table, _ = with_deletes(create)
     here = {"label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
+    if "label_selector" not in signature(ray.data.read_datasource).parameters:  # in older releases
+        here = {"ray_remote_args": here}
     assert "1 nodes used" in read_iceberg(table, ray_options=here, parallelism=8).materialize().stats()
 
 
