@@ -31,7 +31,7 @@ from pyiceberg_planutil.writing.operation import FileChanges
 from pyiceberg_planutil.writing.output import NewFiles
 from pyiceberg_planutil.writing.rows import ArrowStream, check_is_stream
 
-_CARRIED_IN_MEMORY = 32 * MIB
+_ROWS_IN_MEMORY, _CARRIED_IN_MEMORY = 96 * MIB, 32 * MIB
 
 
 def merge_once(
@@ -61,7 +61,7 @@ def merge_once(
     """
     check_is_stream(rows)
     given = BatchRows(batch, rows)
-    with spilling() as spill:
+    with spilling(_ROWS_IN_MEMORY) as spill:
         return write_once(table, batch, given, _Merge(batch, given, key, version, spill), follow_schema)
 
 
@@ -84,13 +84,17 @@ class _Merge:
         matching = self._matching = self._matching_for(head.table)
         with spilling(_CARRIED_IN_MEMORY) as carried:
             decide = partial(self._decide, matching, head, record, carried)
-            need_old_rows = not matching.given.are_upserts or self._version or matching.carried
-            to_write = decide() if need_old_rows else Decision({}, carried)
+            to_write = Decision({}, carried) if self._may_write_while_deciding(matching) else decide()
             steps = partial(self._delete, head, decide, files), partial(self._append, matching, head, to_write, files)
             deleting, appending = map_in_order(lambda step: step(), steps, threads=2)
         if not deleting.added or not appending.added:
             return deleting if deleting.added else appending
         return FileChanges(Operation.OVERWRITE, [*appending.added, *deleting.added], deleting.removed)
+
+    def _may_write_while_deciding(self, matching: Matching) -> bool:
+        """Whole upserts are all written, or else refused. But a divided merge has no memory for both at once."""
+        are_whole_upserts = matching.given.are_upserts and self._version is None and not matching.carried
+        return are_whole_upserts and matching.parts.count == 1
 
     def _matching_for(self, table: TableView) -> Matching:
         schema, has_lineage = table.schema, table.metadata.format_version >= 3

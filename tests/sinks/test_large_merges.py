@@ -14,8 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyiceberg_planutil import MicroBatchPlanner, SourceBatch, merge_once
-from pyiceberg_planutil.io import spill
-from pyiceberg_planutil.sinks import parts
+from pyiceberg_planutil.sinks import merge, parts
 from pyiceberg_planutil.writing import sorting
 from testbed.tables import TableWriter, schema_of, sqlite_catalog
 from tests.support.compaction import data_files, local, stored_files
@@ -43,7 +42,7 @@ def test_any_division_gives_the_rows_that_a_dictionary_would(rng, kind, format_v
         TemporaryDirectory() as folder,
         sqlite_catalog(Path(folder)) as catalog,
         patch.object(parts, "PART_BYTES", rng.choice([1000, 5000, 10**9])),
-        patch.object(spill, "MEMORY_BYTES", 0),
+        patch.multiple(merge, _ROWS_IN_MEMORY=0, _CARRIED_IN_MEMORY=0),
         patch.object(sorting, "_RUN_BYTES", 200),
     ):
         writer = TableWriter.create(catalog, schema_of(a=a, b=b, at="long", note="string"), version=format_version)
