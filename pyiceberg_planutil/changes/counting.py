@@ -102,8 +102,8 @@ def summed(
         divide = partial(_divide, buckets=buckets, equality=equality, depth=depth)
         consume(run_all(map(divide, [run]) for run in runs))
         yield from run_all(
-            summed(map(_with_counts, buckets.batches(number)), equality, rows, depth + 1)
-            for number, rows in enumerate(buckets.row_counts)
+            summed(map(_with_counts, buckets.batches(number)), equality, buckets.row_count(number), depth + 1)
+            for number in range(len(buckets))
         )
 
 

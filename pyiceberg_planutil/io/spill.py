@@ -87,9 +87,8 @@ class Buckets:
     def __len__(self) -> int:
         return len(self._pieces)
 
-    @property
-    def row_counts(self) -> list[int]:
-        return [sum(length for _, length in pieces) for pieces in self._pieces]
+    def row_count(self, bucket: int) -> int:
+        return sum(length for _, length in self._pieces[bucket])
 
     def add(self, rows: pa.RecordBatch, buckets: NDArray[np.integer[Any]]) -> None:
         """Within a bucket, the rows keep their order."""

@@ -9,10 +9,12 @@ import pyarrow.compute as pc
 from pyiceberg.schema import Schema
 from pyiceberg.types import BinaryType, NestedField, StringType
 
+from pyiceberg_planutil.arguments import MIB
 from pyiceberg_planutil.expressions.predicates import EVERYTHING, NOTHING, Filter, Op, Predicate, all_of
 from pyiceberg_planutil.reader.equality import as_key
 
 _MOST_LISTED = 100_000  # More values prune little better than their range does, and make a slow filter.
+_MOST_LISTED_BYTES = 8 * MIB
 _FEW = 2_000  # More values leave few pages to skip.
 _MARGIN = 0.02
 
@@ -48,7 +50,7 @@ class _Values:
         values = values if self._values is None else pa.concat_arrays([self._values, values])
         if self._are_all and len(values[: _MOST_LISTED + 1].unique()) <= _MOST_LISTED:
             self._values = values.unique()
-            if len(self._values) <= _MOST_LISTED:
+            if len(self._values) <= _MOST_LISTED and self._values.nbytes <= _MOST_LISTED_BYTES:
                 return
         self._values, self._are_all = pa.array(pc.min_max(values).values(), values.type), False
 

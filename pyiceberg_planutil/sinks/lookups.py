@@ -10,11 +10,12 @@ from pyiceberg_planutil.changes.comparison import MIXER, Equality
 from pyiceberg_planutil.core.files import Ints
 from pyiceberg_planutil.sinks.keys import comparable, is_one_number, key_hashes
 
+_SAMPLED_KEYS = 10_000
 _SLOTS_A_KEY = 16
 _FEWEST_SLOT_BITS, _MOST_SLOT_BITS = 20, 26
 
 
-class Sieve:
+class _Sieve:
     """Lets through the numbers that it was given, and some others. Its size is bounded, so those grow with the keys."""
 
     def __init__(self, key_count: int) -> None:
@@ -34,12 +35,31 @@ class Sieve:
         return slots.view(np.int64)
 
 
+class KeySieve:
+    """Lets through the rows that have one of any number of keys, and some others."""
+
+    def __init__(self, key_count: int) -> None:
+        self._sieve = _Sieve(key_count)
+        self._seed: int | None = None
+
+    def add(self, columns: Sequence[pa.Array]) -> None:
+        """The first keys show whether quick hashes tell enough of them apart."""
+        keys = comparable(columns)
+        if self._seed is None and len(keys):
+            quick, full = (len(np.unique(key_hashes(keys[:_SAMPLED_KEYS], seed))) for seed in (0, 1))
+            self._seed = 0 if quick == full else 1
+        self._sieve.add(key_hashes(keys, self._seed or 0))
+
+    def passing(self, columns: Sequence[pa.Array]) -> Ints:
+        return self._sieve.passing(key_hashes(comparable(columns), self._seed or 0))
+
+
 class KeyLookup:
     """Searches for the hashes of distinct keys. It takes the first seed that gives each key a hash of its own."""
 
     def __init__(self, keys: Sequence[pa.Array]) -> None:
         self._keys = comparable(keys)
-        self._sieve: Sieve | None = None
+        self._sieve: _Sieve | None = None
         for seed in count():
             hashes = key_hashes(self._keys, seed)
             self._seed, self._order = seed, np.argsort(hashes, kind="stable")  # quick, as they come nearly in order
@@ -73,7 +93,7 @@ class KeyLookup:
 
     def _among_any(self, hashes: Ints) -> tuple[Ints, Ints]:
         if self._sieve is None:
-            sieve = Sieve(len(self._sorted))
+            sieve = _Sieve(len(self._sorted))
             sieve.add(self._sorted)
             self._sieve = sieve
         rows = self._sieve.passing(hashes)

@@ -13,14 +13,13 @@ from pyiceberg_planutil._compat.python import cached_property
 from pyiceberg_planutil.changes.comparison import equal_runs
 from pyiceberg_planutil.core.files import Flags, Ints
 from pyiceberg_planutil.expressions.columns import columns_of
-from pyiceberg_planutil.io.spill import Spill
 from pyiceberg_planutil.reader.batches import concatenated, joined
 from pyiceberg_planutil.reader.selection import ROW_ID_COLUMN
 from pyiceberg_planutil.sinks.given_changes import GivenChanges
 from pyiceberg_planutil.sinks.key_filters import KeyFilters
 from pyiceberg_planutil.sinks.key_runs import KeyRuns
-from pyiceberg_planutil.sinks.keys import Picker, comparable, key_hashes
-from pyiceberg_planutil.sinks.lookups import KeyLookup, Sieve
+from pyiceberg_planutil.sinks.keys import Picker
+from pyiceberg_planutil.sinks.lookups import KeyLookup, KeySieve
 from pyiceberg_planutil.sinks.old_rows import Listing, OldRowFinder, OldRows, SoughtKeys
 from pyiceberg_planutil.sinks.parts import Parts
 from pyiceberg_planutil.writing.columns import changed_fields
@@ -34,14 +33,14 @@ class Matching:
         carried: The columns of which a new row takes all or part from its old row, `_row_id` among them.
     """
 
-    def __init__(self, given: GivenChanges, schema: Schema, has_lineage: bool, spill: Spill) -> None:
+    def __init__(self, given: GivenChanges, schema: Schema, has_lineage: bool, parts: Parts) -> None:
         self.given, self.schema, self.has_lineage = given, schema, has_lineage
         for field_id in set(given.compared_ids) - columns_of(schema.fields).keys():
             raise ValueError(f"The table has dropped the column {given.schema.find_column_name(field_id)}")
         self.carried = [field for field in schema.fields if self._lacks_part_of(field)]
         self.carried += [ROW_ID_COLUMN] if has_lineage else []
         self.with_version = [field for field in schema.fields if given.version_id in columns_of([field])]
-        self.parts = Parts(given, spill)
+        self.parts = parts
         self._value_finders: dict[Hashable, OldRowFinder] = {}
 
     def listing(self, head: Head) -> Listing:
@@ -53,12 +52,11 @@ class Matching:
 
     def old_rows(self, head: Head, part: int, keys: Sequence[pa.Array], fields: Sequence[NestedField]) -> OldRows:
         """Find some keys of a part again, with other columns. If it is the only part, no other rows are read."""
-        lookup = KeyLookup(keys)
-        if self.parts.count == 1:
-            return OldRowFinder(self.schema, self._seek([keys], lookup), fields, self.parts).find(head, part, lookup)
-        if (names := tuple(field.name for field in fields)) not in self._value_finders:
-            self._value_finders[names] = OldRowFinder(self.schema, self._sought, fields, self.parts)
-        return self._value_finders[names].find(head, part, lookup)
+        lookup, names = KeyLookup(keys), tuple(field.name for field in fields)
+        if self.parts.count == 1 or names not in self._value_finders:
+            sought = self._seek([keys], lookup) if self.parts.count == 1 else self._sought
+            self._value_finders[names] = OldRowFinder(self.schema, sought, fields, self.parts)
+        return self._value_finders[names].find(head, part, lookup, holds_values=True)
 
     @cached_property
     def _only_part(self) -> KeyRuns:
@@ -74,14 +72,14 @@ class Matching:
         if self.parts.count == 1:
             return self._seek([self._only_part.keys], self._only_part.lookup)
         keys = (batch.columns for batch in joined(self.given.keyed_rows(self.schema, [])))
-        return self._seek(keys, Sieve(len(self.given)))
+        return self._seek(keys, KeySieve(len(self.given)))
 
-    def _seek(self, keys: Iterable[Sequence[pa.Array]], test: KeyLookup | Sieve) -> SoughtKeys:
+    def _seek(self, keys: Iterable[Sequence[pa.Array]], test: KeyLookup | KeySieve) -> SoughtKeys:
         filters = KeyFilters(self.schema, self.given.key_ids)
         for columns in keys:
             filters.add(columns)
-            if isinstance(test, Sieve):
-                test.add(key_hashes(comparable(columns), seed=0))
+            if isinstance(test, KeySieve):
+                test.add(columns)
         return SoughtKeys(self.given.key_ids, filters, test)
 
     def _changes(self, part: int) -> KeyRuns:
@@ -140,9 +138,7 @@ class Part(NamedTuple):
         )
         order, lengths = equal_runs(pa.concat_tables([given_values, held_values]))
 
-        in_table_order, among_old = old.in_table_order(), np.empty(len(held), np.int64)
-        among_old[held.in_table_order()] = in_table_order[is_chosen[old.keys[in_table_order]]]
-        places = np.concatenate([np.flatnonzero(is_given), len(changes) + among_old])
+        places = np.concatenate([np.flatnonzero(is_given), len(changes) + held.places_in(old, is_chosen[old.keys])])
         numbers = np.full(len(changes) + len(old), -1)
         numbers[places[order]] = np.arange(len(lengths)).repeat(lengths)
         is_bare = is_given.copy()

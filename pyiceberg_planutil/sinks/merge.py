@@ -23,6 +23,7 @@ from pyiceberg_planutil.sinks.matching import Matching, Part
 from pyiceberg_planutil.sinks.new_rows import NewRows
 from pyiceberg_planutil.sinks.once import write_once
 from pyiceberg_planutil.sinks.outcome import by_commit, by_version
+from pyiceberg_planutil.sinks.parts import Parts, PartTooLargeError
 from pyiceberg_planutil.sinks.upserts import StreamUpserts
 from pyiceberg_planutil.writing.data_files import DataFileWriter
 from pyiceberg_planutil.writing.delete_files import DeleteWriter, own_deletes
@@ -76,12 +77,22 @@ class _Merge:
         self._matching: Matching | None = None
         self._deletes: DeleteWriter | None = None
         self._decided: tuple[object, Decision] | None = None
+        """The last decision, after what it was made from. Its rows are written in the attempt that makes it."""
         self._written: tuple[object, list[DataFile]] | None = None
+        """The last data files, after what they were written from."""
 
     def __call__(self, head: Head, record: Record, files: NewFiles) -> FileChanges:
         if self._version is None:
             check_merge_order(record, self._batch)
-        matching = self._matching = self._matching_for(head.table)
+        matching = self._matching_for(head.table)
+        while True:
+            self._matching = matching
+            try:
+                return self._changes(matching, head, record, files)
+            except PartTooLargeError as error:
+                matching = Matching(matching.given, matching.schema, matching.has_lineage, matching.parts.finer(error))
+
+    def _changes(self, matching: Matching, head: Head, record: Record, files: NewFiles) -> FileChanges:
         with spilling(_CARRIED_IN_MEMORY) as carried:
             decide = partial(self._decide, matching, head, record, carried)
             to_write = Decision({}, carried) if self._may_write_while_deciding(matching) else decide()
@@ -101,7 +112,7 @@ class _Merge:
         if self._matching and (self._matching.schema, self._matching.has_lineage) == (schema, has_lineage):
             return self._matching
         given = self._read(table) if self._matching is None else self._matching.given
-        return Matching(given, schema, has_lineage, self._spill)
+        return Matching(given, schema, has_lineage, Parts(given, self._spill))
 
     def _read(self, table: TableView) -> GivenChanges:
         if table.metadata.format_version < 2:
@@ -138,7 +149,7 @@ class _Merge:
         return FileChanges(Operation.DELETE, self._deletes.write(head, deleted), replaced)
 
     def _append(self, matching: Matching, head: Head, decision: Decision, files: NewFiles) -> FileChanges:
-        what = matching, decision.what_is_written()
+        what = matching.schema, matching.has_lineage, decision.what_is_written()
         if self._written is None or self._written[0] != what:
             rows = NewRows(matching, decision)
             writer = DataFileWriter(head.table.metadata, keeps_lineage=rows.keeps_lineage)

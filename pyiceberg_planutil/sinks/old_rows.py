@@ -24,8 +24,8 @@ from pyiceberg_planutil.reader.request import ScanRequest
 from pyiceberg_planutil.reader.selection import POSITION_COLUMN, ROW_ID_COLUMN
 from pyiceberg_planutil.sinks.batch_rows import as_optional
 from pyiceberg_planutil.sinks.key_filters import KeyFilters
-from pyiceberg_planutil.sinks.keys import Picker, comparable, key_hashes, numbered_columns
-from pyiceberg_planutil.sinks.lookups import KeyLookup, Sieve
+from pyiceberg_planutil.sinks.keys import Picker
+from pyiceberg_planutil.sinks.lookups import KeyLookup, KeySieve
 from pyiceberg_planutil.sinks.parts import Parts
 from pyiceberg_planutil.writing.columns import Converter, changed_fields
 from pyiceberg_planutil.writing.head import Head, identity, whole_file
@@ -39,20 +39,20 @@ class SoughtKeys(NamedTuple):
 
     key_ids: Sequence[int]
     filters: KeyFilters
-    test: KeyLookup | Sieve
+    test: KeyLookup | KeySieve
 
 
 class OldRowFinder:
     """Looks in one head after another, and reads a data file again only if its deletes have changed.
 
-    What it has read waits in a spill, by part. Each row has its key, or else the key's number; then its file's number
-    and its position; then its values.
+    What it has read waits in a spill, by part. A row has its key's number, if there is a lookup, or else the key's
+    columns. Then come its file's number, its position and its values.
     """
 
     def __init__(self, schema: Schema, sought: SoughtKeys, fields: Sequence[NestedField], parts: Parts) -> None:
         """`fields` are the columns to give. They may be parts of the table's, and `_row_id`."""
         self._schema, self._sought, self._fields, self._parts = schema, sought, as_optional(fields), parts
-        self.value_schema = Converter(pa.schema([]), schema, self._fields).schema
+        self._value_schema = Converter(pa.schema([]), schema, self._fields).schema
         self._finder = FileFinder(Query(sought.filters.for_files(), schema, has_residuals=False), SCAN_CACHE)
         self._found = parts.buckets()
         self._numbers: dict[Hashable, int] = {}
@@ -71,29 +71,34 @@ class OldRowFinder:
             self._listed = manifest_list, listing
         return self._listed[1]
 
-    def find(self, head: Head, part: int, lookup: KeyLookup) -> "OldRows":
-        """`lookup` has some keys of the part. If the sought keys have one, it must be that."""
-        listing, key_count = self.listing(head), len(self._sought.key_ids)
+    def find(self, head: Head, part: int, lookup: KeyLookup, holds_values: bool = False) -> "OldRows":
+        """`lookup` has some keys of the part. If the sought keys have one, it must be that.
+
+        With `holds_values`, the caller will have all the rows' values in memory at once.
+        """
+        listing = self.listing(head)
         is_listed = np.isin(np.arange(len(self._numbers)), list(listing))
-        matches = []
+        matches, row_count, value_bytes = [], 0, 0.0
+        seen, total = 0, self._found.row_count(part)
         for batch in self._found.batches(part):
-            if lookup is self._sought.test:
-                rows, keys, (files, positions) = np.arange(len(batch)), batch[0].to_numpy(), batch.columns[1:3]
+            if "key" in batch.schema.names:
+                rows, keys = np.arange(len(batch)), batch["key"].to_numpy()
             else:
-                rows, keys = lookup.find(batch.columns[:key_count])
-                files, positions = batch.columns[key_count : key_count + 2]
-            is_live = is_listed[files.to_numpy()[rows]]
+                rows, keys = lookup.find(batch.columns[: len(self._sought.key_ids)])
+            is_live = is_listed[batch["file"].to_numpy()[rows]]
             rows, keys = rows[is_live], keys[is_live]
-            matches.append(_Matches(rows, keys, files.to_numpy()[rows], positions.to_numpy()[rows]))
+            matches.append(_Matches(rows, keys, batch["file"].to_numpy()[rows], batch["position"].to_numpy()[rows]))
+            row_count, seen = row_count + len(rows), seen + len(batch)
+            value_bytes += batch.nbytes * len(rows) / len(batch) if holds_values else 0
+            self._parts.check_room(row_count, value_bytes, seen / total)
         return OldRows(self, part, listing, matches)
 
     def values(self, part: int, rows: Sequence[Ints], names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Yield some columns of some rows of each of a part's batches."""
-        schema = pa.schema(map(self.value_schema.field, names))
-        from_the_end = [self.value_schema.get_field_index(name) - len(self.value_schema) for name in names]
+        schema = pa.schema(map(self._value_schema.field, names))
         yield empty_batch(schema)
         for batch, wanted in zip(self._found.batches(part), rows, strict=True):
-            yield pa.record_batch([batch[at].take(wanted) for at in from_the_end], schema=schema)
+            yield pa.record_batch([batch[f"value {name}"].take(wanted) for name in names], schema=schema)
 
     def _read(self, table: TableView, files: Listing) -> Iterator[pa.RecordBatch]:
         key_ids, filters, test = self._sought
@@ -106,12 +111,13 @@ class OldRowFinder:
         def located(path: str, batch: pa.RecordBatch) -> pa.RecordBatch:
             if isinstance(test, KeyLookup):
                 rows, places = test.find(pick(batch))
-                batch, keys = batch.take(rows), [places]
+                batch, columns = batch.take(rows), {"key": places}
             else:
-                batch = batch.take(test.passing(key_hashes(comparable(pick(batch)), seed=0)))
-                keys = pick(batch)
-            file = np.full(len(batch), numbers[path])
-            return numbered_columns([*keys, file, batch[POSITION_COLUMN.name], *convert(batch).columns])
+                batch = batch.take(test.passing(pick(batch)))
+                columns = {f"key {number}": column for number, column in enumerate(pick(batch))}
+            columns |= {"file": np.full(len(batch), numbers[path]), "position": batch[POSITION_COLUMN.name]}
+            values = convert(batch)
+            return pa.record_batch(columns | {f"value {name}": values[name] for name in values.schema.names})
 
         return reader.mapped(located, map(whole_file, flatten(files.values())))
 
@@ -169,6 +175,12 @@ class OldRows:
         ranks = np.zeros(max(self._listing, default=0) + 1, np.int64)
         ranks[list(self._listing)] = np.arange(len(self._listing))
         return np.lexsort([self._positions, ranks[self._files]])
+
+    def places_in(self, others: "OldRows", is_ours: Flags) -> Ints:
+        """Return the place of each row among those of another finder. `is_ours` marks the same rows there."""
+        places, order = np.empty(len(self), np.int64), others.in_table_order()
+        places[self.in_table_order()] = order[is_ours[order]]
+        return places
 
     def positions_by_file(self, is_chosen: Flags) -> Iterator[tuple[int, BitMap64]]:
         files = self._files[is_chosen]

@@ -90,6 +90,20 @@ def test_rows_keep_their_order_and_their_ids_beside_a_rival(create):
 
 
 @pytest.mark.usefixtures("_divided")
+@pytest.mark.parametrize("keys", [1, 5])
+def test_few_keys_with_many_old_rows(writer, monkeypatch, keys):
+    writer.append({"id": [number % keys for number in range(500)] + [9], "text": ["old"] * 501})
+    finer, divisions = parts.Parts.finer, []
+    monkeypatch.setattr(parts.Parts, "finer", lambda *given: divisions.append(1) or finer(*given))
+
+    merge_once(writer.table, SourceBatch("s", 0), pa.table({"id": range(keys), "text": ["new"] * keys}), "id")
+
+    assert read(writer.table) == [*((number, "new") for number in range(keys)), (9, "old")]
+    assert 1 <= len(divisions) <= 2
+    assert stored_files(writer.table) == named_files(writer.table)
+
+
+@pytest.mark.usefixtures("_divided")
 def test_a_repeat_in_any_part_is_refused_and_leaves_nothing(writer):
     before = stored_files(writer.table)
     with pytest.raises(ValueError, match=r"several rows with \{'id': 41\}"):
