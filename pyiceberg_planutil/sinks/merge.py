@@ -32,7 +32,7 @@ from pyiceberg_planutil.writing.operation import FileChanges
 from pyiceberg_planutil.writing.output import NewFiles
 from pyiceberg_planutil.writing.rows import ArrowStream, check_is_stream
 
-_ROWS_IN_MEMORY, _CARRIED_IN_MEMORY = 96 * MIB, 32 * MIB
+_ROWS_IN_MEMORY, _CARRIED_IN_MEMORY = 96 * MIB, 24 * MIB
 
 
 def merge_once(

@@ -40,7 +40,7 @@ class NewRows:
 
     def _completed(self) -> Iterator[pa.RecordBatch]:
         """Walk through the written rows and the carried values side by side."""
-        carried = sorted_rows(self._decision.carried, _BY_NUMBER, _NUMBERED)
+        carried = sorted_rows(self._decision.carried, _BY_NUMBER, _NUMBERED, memory=0)
         old = next(carried, None)
         for numbers, batch in self._written():
             while old is not None and len(batch):

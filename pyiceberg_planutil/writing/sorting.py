@@ -35,7 +35,7 @@ from pyiceberg_planutil.writing.transforms import transformed
 T = TypeVar("T")
 
 MEMORY_BYTES = 96 * MIB
-"""This much of the rows waits in memory, and as much again of a range that is cut once more."""
+"""By default this much of the rows waits in memory, and as much again of a range that is cut once more."""
 
 _RUN_BYTES = 8 * MIB  # Rows are cut or sorted this many at a time. Moving more about would miss the processor's caches.
 _RUNS_SORTED_WHOLE = 2
@@ -59,9 +59,11 @@ class _Range:
         return self.size_bytes > _RUNS_SORTED_WHOLE * _RUN_BYTES
 
 
-def sorted_rows(batches: Iterable[pa.RecordBatch], order: SortOrder, schema: Schema) -> Iterator[pa.RecordBatch]:
+def sorted_rows(
+    batches: Iterable[pa.RecordBatch], order: SortOrder, schema: Schema, memory: int | None = None
+) -> Iterator[pa.RecordBatch]:
     """Yield the rows in order. The batches begin with the columns of `schema`."""
-    ordered = _Sort(order, schema).whole(_runs(batches))
+    ordered = _Sort(order, schema, MEMORY_BYTES if memory is None else memory).whole(_runs(batches))
     yield from islice(ordered, 1)  # which takes all the batches, on this thread
     # Sorting goes on while a row group is being written.
     with closing(Prefetch(ordered, pa.RecordBatch.get_total_buffer_size, _READ_AHEAD)) as ahead:
@@ -69,7 +71,8 @@ def sorted_rows(batches: Iterable[pa.RecordBatch], order: SortOrder, schema: Sch
 
 
 class _Sort:
-    def __init__(self, order: SortOrder, schema: Schema) -> None:
+    def __init__(self, order: SortOrder, schema: Schema, memory: int) -> None:
+        self._memory = memory
         self._fields = order.fields
         self._schema = schema
 
@@ -80,7 +83,7 @@ class _Sort:
             bounds = self.bounds(first, len(first), _MOST_RANGES)
             runs = chain(iter(first), runs)
             del first
-            yield from self.by_ranges(runs, bounds, MEMORY_BYTES)
+            yield from self.by_ranges(runs, bounds, self._memory)
         elif first:
             yield self.in_memory(first)
 
@@ -147,7 +150,7 @@ class _Sort:
         Random(0).shuffle(sampled)  # because long keys end the sample early
         ranges = min(ceil(rows.size_bytes / _RUN_BYTES), _MOST_RANGES)
         bounds = self.bounds(map(spill.get, sampled), len(sampled), ranges)
-        return self.by_ranges(runs, bounds, MEMORY_BYTES if rows.size_bytes <= MEMORY_BYTES else 0)
+        return self.by_ranges(runs, bounds, self._memory if rows.size_bytes <= self._memory else 0)
 
     def _keys(self, rows: pa.RecordBatch) -> list[Key]:
         return list(map(partial(_key, rows, self._schema), self._fields))
