@@ -38,6 +38,8 @@ def ordered_type(iceberg_type: IcebergType) -> pa.DataType | None:
 
 def ordered_value(value: Any) -> Any:
     """Convert a literal or partition value, in pyiceberg's form, to a Python value of the ordered type."""
+    if type(value) is int:  # the usual case in a long list
+        return value
     match value:
         case str():
             return value.encode()

@@ -29,12 +29,16 @@ class KeyFilters:
                 known.add(as_key(values) if pa.types.is_temporal(values.type) else values)
 
     def for_files(self) -> Filter:
-        return all_of(values.filter(_MOST_LISTED) for values in self._columns)
+        return all_of(values.listed(_MOST_LISTED) or values.in_range() for values in self._columns)
 
     def for_rows(self) -> Filter:
-        """A filter finds one column of text more quickly than a `KeyLookup` does, but no other key."""
+        """Leave out what would cost more than the `KeyLookup` that follows, and seldom skip a page."""
         is_one_text = len(self._columns) == 1 and self._columns[0].are_text
-        return all_of(values.filter(_MOST_LISTED if is_one_text else _FEW) for values in self._columns)
+        most_listed = _MOST_LISTED if is_one_text else _FEW
+        return all_of(
+            values.listed(most_listed) or (values.in_range() if values.are_numbers else EVERYTHING)
+            for values in self._columns
+        )
 
 
 class _Values:
@@ -54,13 +58,21 @@ class _Values:
                 return
         self._values, self._are_all = pa.array(pc.min_max(values).values(), values.type), False
 
-    def filter(self, most_listed: int) -> Filter:
+    @property
+    def are_numbers(self) -> bool:
+        return self._values is not None and pa.types.is_integer(self._values.type)
+
+    def listed(self, most: int) -> Filter | None:
+        """Return None if the values are too many."""
         if self._values is None:
             return NOTHING
         if pa.types.is_floating(self._values.type):  # Filters compare NaN in another way than keys do.
             return EVERYTHING
-        if self._are_all and len(self._values) <= most_listed:
+        if self._are_all and len(self._values) <= most:
             return self._predicate(Op.IN, self._values.sort().to_pylist())
+        return None
+
+    def in_range(self) -> Filter:
         least, greatest = _range_of(self._values)
         return all_of([self._predicate(Op.GE, [least]), self._predicate(Op.LE, [greatest])])
 

@@ -70,8 +70,10 @@ def key_hashes(keys: pa.RecordBatch, seed: int) -> Ints:
     if is_one_number(keys):
         numbers: Ints = (keys[0].fill_null(0) if keys[0].null_count else keys[0]).to_numpy()
         return numbers.astype(np.int64, copy=False)
-    hashed = keys if seed else numbered_columns(list(map(_as_numbers, keys.columns)))
-    return Equality().hashes(hashed, seed).view(np.int64)
+    if seed:
+        return Equality().hashes(keys, seed).view(np.int64)
+    columns = numbered_columns(list(map(_as_numbers, keys.columns)))
+    return key_hashes(columns, seed) if is_one_number(columns) else Equality().hashes(columns).view(np.int64)
 
 
 def _as_numbers(column: pa.Array) -> Any:

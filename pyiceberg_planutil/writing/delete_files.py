@@ -198,7 +198,7 @@ def _write_position_deletes(
     if data.spec_id == metadata.default_spec_id:
         folder = folder_key(metadata.spec(), metadata.schema(), partition_of(data))
     new_path = partial(locations.data_file, folder, "-deletes.parquet")
-    facts = one(parquet.write(_batches(rows, parquet.schema.as_arrow()), files, new_path))
+    facts = one(parquet.write(_batches(rows, parquet.arrow_schema), files, new_path))
     return _position_deletes(data, data.file_path, facts)
 
 

@@ -48,7 +48,7 @@ class ParquetFormat:
     ) -> None:
         self.schema = _as_stored(schema)
         """The columns that the files hold, and that batches must have."""
-        self._arrow_schema = annotated_schema(self.schema)
+        self.arrow_schema = annotated_schema(self.schema)
         self._sizes = sizes
         settings = _Settings(properties)
         self._group_bytes = settings.number("row-group-size-bytes", 128 * MIB)
@@ -79,7 +79,7 @@ class ParquetFormat:
                     while room := self._room(rows, written := sink.tell(), shrinkage):
                         files.raise_if_abandoned()
                         group, size = rows.take(room, self._group_rows)
-                        encoder.write(annotated(group, self._arrow_schema))
+                        encoder.write(annotated(group, self.arrow_schema))
                         metrics.add(group)
                         shrinkage = (sink.tell() - written) / size
                         del group  # before the next one is taken
@@ -94,10 +94,10 @@ class ParquetFormat:
         run = min(max(rows_in_a_page, 1), _MOST_VALUES_AT_A_TIME)
         encoded = [path for path, leaf in self._encodable.items() if _is_worth_a_dictionary(leaf, sample)]
         options = self._options | {"use_dictionary": encoded, "write_batch_size": run}
-        threads = min(pa.cpu_count(), len(self._arrow_schema), _MOST_THREADS)
+        threads = min(pa.cpu_count(), len(self.arrow_schema), _MOST_THREADS)
         if threads > 1 and has_threads_to_spare() and self._has_large_chunks(rows, sample):
-            return ThreadedEncoder(sink, self._arrow_schema, options, threads)
-        return PlainEncoder(sink, self._arrow_schema, options)
+            return ThreadedEncoder(sink, self.arrow_schema, options, threads)
+        return PlainEncoder(sink, self.arrow_schema, options)
 
     def _has_large_chunks(self, rows: "_Buffer", sample: pa.Table) -> bool:
         """Tell whether row groups will be worth threads, which add some Python for each column chunk and page."""
@@ -122,8 +122,8 @@ class ParquetFormat:
 
     def _try_out(self) -> pq.FileMetaData:
         """Write a file of no rows, and return its footer."""
-        with pq.ParquetWriter(pa.MockOutputStream(), self._arrow_schema, **self._options) as writer:
-            writer.write_table(pa.Table.from_batches([], self._arrow_schema))
+        with pq.ParquetWriter(pa.MockOutputStream(), self.arrow_schema, **self._options) as writer:
+            writer.write_table(pa.Table.from_batches([], self.arrow_schema))
         return writer.writer.metadata
 
 
