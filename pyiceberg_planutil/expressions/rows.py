@@ -29,6 +29,8 @@ def matches(row_filter: Filter, column: Callable[[int], pa.Array], count: int) -
 
 
 def _passes(predicate: Predicate, values: pa.Array) -> pa.Array:
+    if isinstance(values, pa.DictionaryArray):
+        return _passes(predicate, values.dictionary).take(values.indices).fill_null(predicate.null_passes)
     result = _ordinary_values_pass(predicate, values)
     if pa.types.is_floating(values.type):
         nans = pc.is_nan(values)

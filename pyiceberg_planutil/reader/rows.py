@@ -45,7 +45,8 @@ class Conversion:
     def matches(self, raw: pa.RecordBatch) -> pa.Array:
         """Return a mask that is true where a row passes the filter."""
         keys = self._selection.filter_keys
-        arrays = self._schema.projection(keys.signature, keys.fields).apply(raw, self._constants)
+        projection = self._schema.projection(keys.signature, keys.fields, self._selection.dictionaries)
+        arrays = projection.apply(raw, self._constants)
         columns = dict(zip(keys.field_ids, keys.values(arrays), strict=True))
         return matches(self._selection.row_filter, columns.__getitem__, len(raw))
 

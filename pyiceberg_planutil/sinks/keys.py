@@ -1,6 +1,6 @@
 """The columns that a merge compares: the key, and the version; and the hashes of keys."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,18 +19,26 @@ from pyiceberg_planutil.reader.selection import Keys
 from pyiceberg_planutil.writing.columns import Converter
 
 _WORD = 8
+_TWO_WORDS = pa.binary(2 * _WORD)  # a UUID or a decimal
 
 
 class Picker:
     """Takes some primitive columns, which may be in structs, from batches that have a table's names and types."""
 
-    def __init__(self, given: pa.Schema, schema: Schema, field_ids: Sequence[int], later: Schema | None = None) -> None:
+    def __init__(
+        self,
+        given: pa.Schema,
+        schema: Schema,
+        field_ids: Sequence[int],
+        later: Schema | None = None,
+        dictionaries: Container[int] = (),
+    ) -> None:
         """With a `later` schema of the table, the columns get the types that they have in that."""
         self._keys = Keys(field_ids, columns_of((later or schema).fields))
-        self._convert = Converter(given, schema, self._keys.fields)
+        self._convert = Converter(given, schema, self._keys.fields, dictionaries)
 
     def __call__(self, batch: pa.RecordBatch) -> list[pa.Array]:
-        return self._keys.values(self._convert(batch).columns)
+        return self._keys.values(self._convert.columns(batch))
 
 
 def key_ids(schema: Schema, key: str | Sequence[str] | None) -> list[int]:
@@ -58,7 +66,7 @@ def numbered_columns(columns: Sequence[Any]) -> pa.RecordBatch:
 
 def comparable(columns: Sequence[pa.Array]) -> pa.RecordBatch:
     """Put keys in a form in which equal ones have equal bytes. NaN equals NaN, and -0.0 equals 0.0."""
-    return numbered_columns([as_key(pc.add(c, 0.0) if pa.types.is_floating(c.type) else storage(c)) for c in columns])
+    return numbered_columns(list(map(_comparable, columns)))
 
 
 def is_one_number(keys: pa.RecordBatch) -> bool:
@@ -76,27 +84,45 @@ def key_hashes(keys: pa.RecordBatch, seed: int) -> Ints:
     return key_hashes(columns, seed) if is_one_number(columns) else Equality().hashes(columns).view(np.int64)
 
 
-def _as_numbers(column: pa.Array) -> Any:
-    """Mix the length of each value with its first, middle and last 8 bytes. A primitive stands for itself."""
+def _comparable(column: pa.Array) -> pa.Array:
+    if isinstance(column, pa.DictionaryArray):
+        return pa.DictionaryArray.from_arrays(column.indices, _comparable(column.dictionary), safe=False)
+    return as_key(pc.add(column, 0.0) if pa.types.is_floating(column.type) else storage(column))
+
+
+def _as_numbers(column: pa.Array) -> pa.Array:
+    """Mix some 8-byte words of each value. A primitive stands for itself."""
     if pa.types.is_primitive(column.type):
         return column
+    if isinstance(column, pa.DictionaryArray):
+        return _as_numbers(column.dictionary).take(column.indices)
     if pa.types.is_decimal(column.type):
         column = column.view(pa.binary(column.type.byte_width))
+    numbers, *more = _halves(column) if column.type == _TWO_WORDS else _length_and_words(column)
+    for words in more:
+        numbers = numbers * MIXER
+        numbers ^= numbers >> np.uint64(32)
+        numbers += words
+    return pa.array(numbers)
+
+
+def _halves(column: pa.Array) -> list[NDArray[np.uint64]]:
+    words = np.frombuffer(column.buffers()[1] or b"", "<u8", 2 * len(column), _TWO_WORDS.byte_width * column.offset)
+    return [words[0::2], words[1::2]]
+
+
+def _length_and_words(column: pa.Array) -> list[NDArray[np.uint64]]:
     values = column.cast(pa.large_binary())
     _, offset_buffer, data = values.buffers()
     offsets = np.frombuffer(offset_buffer, np.int64, len(values) + 1, _WORD * values.offset)
     content, lengths = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], np.diff(offsets)
-    numbers = lengths.astype(np.uint64)
-    for words in _three_words(content, offsets[:-1] - offsets[0], lengths):
-        numbers *= MIXER
-        numbers ^= numbers >> np.uint64(32)
-        numbers += words
-    return numbers
+    return [lengths.view(np.uint64), *_three_words(content, offsets[:-1] - offsets[0], lengths)]
 
 
 def _three_words(content: NDArray[np.uint8], starts: Ints, lengths: Ints) -> list[NDArray[np.uint64]]:
+    """Return the first, middle and last 8 bytes of each value."""
     shortest, longest = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
-    if shortest == longest >= _WORD:  # as UUIDs are
+    if shortest == longest >= _WORD:  # as the texts of UUIDs are
         last = longest - _WORD
         return [np.ndarray(len(starts), "<u8", content, at, (longest,)) for at in (0, last // 2, last)]
     padded = np.concatenate([content, np.zeros(_WORD, np.uint8)])

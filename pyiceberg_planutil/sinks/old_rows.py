@@ -105,15 +105,17 @@ class OldRowFinder:
         numbers = {tasks[0].file.file_path: np.int32(number) for number, tasks in files.items()}
         selected = self._selected()
         request = ScanRequest(table.metadata, table.io, self._schema, selected, filters.for_rows(), None, True)
-        reader = TaskReader(request)
+        top_level_keys = [field.name for field in selected.fields if field.field_id in key_ids]
+        reader = TaskReader(request).keeping_dictionaries(top_level_keys)
         pick, convert = Picker(reader.schema, selected, key_ids), Converter(reader.schema, selected, self._fields)
+        pick_as_stored = Picker(reader.schema, selected, key_ids, dictionaries=key_ids)
 
         def located(path: str, batch: pa.RecordBatch) -> pa.RecordBatch:
             if isinstance(test, KeyLookup):
-                rows, places = test.find(pick(batch))
+                rows, places = test.find(pick_as_stored(batch))
                 batch, columns = batch.take(rows), {"key": places}
             else:
-                batch = batch.take(test.passing(pick(batch)))
+                batch = batch.take(test.passing(pick_as_stored(batch)))
                 columns = {f"key {number}": column for number, column in enumerate(pick(batch))}
             columns |= {"file": np.full(len(batch), numbers[path]), "position": batch[POSITION_COLUMN.name]}
             values = convert(batch)

@@ -1,7 +1,7 @@
 """Matching the columns of some rows with a table's, by name, and converting them to the table's types."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
@@ -23,18 +23,24 @@ is_pandas_index = re.compile(r"__index_level_\d+__").fullmatch
 class Converter:
     """Turns batches that have a table's types into some of its fields. `GivenColumns` takes those of a caller."""
 
-    def __init__(self, given: pa.Schema, schema: Schema, fields: Sequence[NestedField]) -> None:
+    def __init__(
+        self, given: pa.Schema, schema: Schema, fields: Sequence[NestedField], dictionaries: Container[int] = ()
+    ) -> None:
         """The given columns have the names of `schema`. `fields` have its ids, under any names."""
         self.unknown_columns: list[tuple[str, ...]] = []
         """The path of each given column that the table lacks."""
         self.given_ids: set[int] = set()
         layout = self._with_ids(arrow_layout(given), NestedField(0, "", schema.as_struct()), ())
-        self._projection = Projection(layout, changed_fields(fields, self._with_write_default))
+        self._projection = Projection(layout, changed_fields(fields, self._with_write_default), dictionaries)
         self.schema = pa.schema(schema_to_pyarrow(StructType(*fields), include_field_ids=False))
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return pa.record_batch(self.columns(batch), schema=self.schema)
+
+    def columns(self, batch: pa.RecordBatch) -> list[pa.Array]:
+        """Those whose ids are among the `dictionaries` may stay encoded."""
         try:
-            return pa.record_batch(self._projection.apply(batch, {}), schema=self.schema)
+            return self._projection.apply(batch, {})
         except ValueError as error:
             raise ValueError(f"Cannot write a batch of the rows: {error}") from None
 

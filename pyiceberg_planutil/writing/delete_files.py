@@ -43,6 +43,7 @@ from pyiceberg_planutil.writing.partitions import folder_key, partition_of
 from pyiceberg_planutil.writing.sizes import FileSizes
 
 _DELETE_PREFIX = "write.delete.parquet."
+_POSITIONS_WORTH_A_CORE = 5_000  # A smaller file is mostly Python, which a second thread only slows down.
 
 
 class DeletedRows(NamedTuple):
@@ -114,7 +115,10 @@ def write_deletes(metadata: TableMetadata, deleted: Sequence[DeletedRows], files
         one_file = FileSizes(0, MAX_BYTES, 2 * MAX_BYTES)
         parquet = ParquetFormat(Schema(*DELETE_COLUMNS), _delete_properties(metadata.properties), one_file)
         write = partial(_write_position_deletes, metadata, locations, parquet, files)
-    return list(map_in_order(write, deleted, _threads(metadata)))
+    threads = threads_for(metadata.location)
+    if sum(len(rows.positions) for rows in deleted) >= _POSITIONS_WORTH_A_CORE * len(deleted):
+        threads = max(threads, pa.cpu_count())
+    return list(map_in_order(write, deleted, threads))
 
 
 class VectorMover:
@@ -134,7 +138,7 @@ class VectorMover:
         return replace(changes, added=[*changes.added, *copies], removed=[*changes.removed, *staying])
 
     def _copy(self, head: Head, vectors: Sequence[DataFile]) -> None:
-        locations, threads = Locations(head.table.metadata), _threads(head.table.metadata)
+        locations, threads = Locations(head.table.metadata), threads_for(head.table.metadata.location)
         by_path = map_reduce(vectors, lambda vector: vector.file_path)
         read = map_in_order(partial(_with_blobs, head.table.io), by_path.values(), threads)
 
@@ -176,10 +180,6 @@ def _with_blobs(io: FileIO, vectors: Sequence[DataFile]) -> list[tuple[DataFile,
 def _blob_range(vector: DataFile) -> tuple[int, int]:
     start = v3_field(vector, "content_offset")
     return start, start + v3_field(vector, "content_size_in_bytes")
-
-
-def _threads(metadata: TableMetadata) -> int:
-    return max(threads_for(metadata.location), pa.cpu_count())
 
 
 def _delete_properties(properties: Mapping[str, str]) -> dict[str, str]:

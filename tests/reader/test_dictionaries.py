@@ -1,6 +1,7 @@
 """Text that Parquet holds as a dictionary reaches each consumer as the rows, and in the types, of a plain read."""
 
 import random
+from operator import itemgetter
 
 import polars as pl
 import pyarrow as pa
@@ -11,10 +12,11 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from pyiceberg.types import BinaryType, ListType, StringType
 
-from pyiceberg_planutil import UnreadableFileError, plan_changes, plan_scan
+from pyiceberg_planutil import SourceBatch, UnreadableFileError, merge_once, plan_changes, plan_scan
 from pyiceberg_planutil.duckdb import source
 from pyiceberg_planutil.polars import scan_iceberg
 from pyiceberg_planutil.reader.formats import parquet, parquet_pages
+from pyiceberg_planutil.sinks import parts
 from testbed.damage import overwrite
 from testbed.tables import Layout, TableWriter, schema_of, sqlite_catalog
 from tests.support.engines import connect_duckdb
@@ -144,6 +146,33 @@ def test_an_engines_filter_works_on_dictionaries(aged, connection, where):
     assert connection.sql(f"SELECT id, kind, rare, raw FROM t WHERE {where} ORDER BY id").fetchall() == expected
     query = scan_iceberg(table).filter(pl.sql_expr(where)).select("id", "kind", "rare", "raw")
     assert query.collect().sort("id").rows() == expected
+
+
+@pytest.mark.parametrize("where", FILTERS)
+def test_a_scans_filter_works_on_dictionaries(aged, where):
+    table, rows = aged
+    found = plan_scan(table.scan(where)).to_arrow(TEXTS).to_pylist()
+    assert sorted(found, key=lambda row: row["id"]) == list(filter(FILTERS[where], rows))
+
+
+@pytest.mark.parametrize("key", [["kind"], ["rare"], ["kind", "id"], ["raw", "late", "rare"]], ids="-".join)
+@pytest.mark.parametrize("part_bytes", [10_000, 10**9], ids=["divided", "whole"])
+def test_a_merge_finds_its_keys_in_dictionaries(create, monkeypatch, key, part_bytes):
+    monkeypatch.setattr(parts, "PART_BYTES", part_bytes)
+    rng, key_of = random.Random(0), itemgetter(*key)
+    rows = [made_up_row(rng, number) for number in range(3 * ROWS)]
+    rows = [{name: row[name] for name in ["name", *key]} for row in rows]
+    writer = create(schema_of(**{name: "long" if name == "id" else "string" for name in rows[0]}))
+    for number, layout in enumerate(LAYOUTS[1:4]):
+        stored = pa.Table.from_pylist(rows[number * ROWS :][:ROWS], writer.table.schema().as_arrow())
+        writer.append(writer.data_file(stored, layout))
+    keyed = {key_of(row): row | {"name": "merged"} for row in rows[::7] if None not in row.values()}
+    merged = dict(list(keyed.items())[1:])
+
+    merge_once(writer.table, SourceBatch("s", 0), pa.Table.from_pylist(list(merged.values())), key)
+
+    expected = [*merged.values(), *(row for row in rows if key_of(row) not in merged)]
+    assert sorted(writer.table.scan().to_arrow().to_pylist(), key=repr) == sorted(expected, key=repr)
 
 
 def test_changes_reach_every_consumer(aged, connection):
